@@ -1,0 +1,21 @@
+pcache_layer(base fmt::fmt spdlog::spdlog Threads::Threads PkgConfig::isal PkgConfig::xxhash)
+
+pcache_layer(store pcache_base ${ROCKSDB_LIBRARY})
+pcache_layer(origin pcache_base CURL::libcurl OpenSSL::Crypto pugixml::pugixml
+             nlohmann_json::nlohmann_json)
+pcache_layer(rpc pcache_base pcache_proto)
+
+pcache_layer(client pcache_rpc)
+pcache_layer(master pcache_rpc pcache_store pcache_origin PkgConfig::zstd)
+pcache_layer(worker pcache_rpc pcache_origin)
+
+pcache_layer(jobs pcache_client pcache_origin)
+pcache_layer(fuse pcache_client)
+
+pcache_layer(cli pcache_fuse pcache_jobs pcache_master pcache_worker PkgConfig::tomlplusplus)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cc)
+  target_compile_definitions(pcache_cli PRIVATE PCACHE_VERSION="${PROJECT_VERSION}")
+  add_executable(pcache cli/main.cc)
+  target_link_libraries(pcache PRIVATE pcache_cli)
+endif()

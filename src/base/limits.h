@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.h"
+
+// The limits that users can meet. docs/semantics.md lists them.
+namespace pcache {
+
+inline constexpr size_t kMaxNameBytes = 255;
+// S3's limit on a key. The origin's own prefix counts against it.
+inline constexpr size_t kMaxKeyBytes = 1024;
+inline constexpr size_t kMaxDepth = 128;
+inline constexpr size_t kMaxSymlinkBytes = 4095;
+// A write queues every name of its file in one store transaction, which has room for this many.
+inline constexpr int kMaxHardLinks = 32;
+// Names and values of one file together.
+inline constexpr size_t kMaxXattrBytes = 64 * kKiB;
+inline constexpr uint64_t kMaxFileBytes = 5 * kTiB;
+// Keeps a file's record well inside one store value.
+inline constexpr int kMaxExtents = 8192;
+
+// One RPC frame.
+inline constexpr size_t kMaxMessageBytes = 4 * kMiB;
+inline constexpr size_t kMaxPayloadBytes = 16 * kMiB;
+
+}  // namespace pcache

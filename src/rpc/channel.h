@@ -1,0 +1,56 @@
+#pragma once
+
+#include <google/protobuf/message_lite.h>
+
+#include <cstdint>
+
+#include "base/bytes.h"
+#include "base/result.h"
+#include "base/unique_fd.h"
+
+namespace pcache::rpc {
+
+using Message = google::protobuf::MessageLite;
+
+// Ties a method's number on the wire to its message types.
+template <typename RequestType, typename ReplyType>
+struct Method {
+  using Request = RequestType;
+  using Reply = ReplyType;
+  uint32_t id;
+};
+
+// What travels beside the messages, never copied into them.
+struct Payload {
+  ByteView request;       // Bytes for the server.
+  ByteBuffer reply;       // The caller's room for bytes from the server.
+  size_t reply_size = 0;  // How much of that room the server filled.
+  UniqueFd descriptor;    // From the server to a caller on its node.
+};
+
+// The way to a server, in this process or another. Thread-safe; calls block and honour CancelScope.
+// A server that cannot be reached is kUnavailable, and the call may or may not have run.
+class Channel {
+ public:
+  virtual ~Channel() = default;
+
+  [[nodiscard]] virtual Status Invoke(uint32_t method, const Message& request, Message& reply,
+                                      Payload& payload) = 0;
+
+  template <typename Request, typename Reply>
+  [[nodiscard]] Result<Reply> Call(Method<Request, Reply> method,
+                                   const std::type_identity_t<Request>& request, Payload& payload) {
+    Reply reply;
+    PCACHE_TRY(Invoke(method.id, request, reply, payload));
+    return reply;
+  }
+
+  template <typename Request, typename Reply>
+  [[nodiscard]] Result<Reply> Call(Method<Request, Reply> method,
+                                   const std::type_identity_t<Request>& request) {
+    Payload none;
+    return Call(method, request, none);
+  }
+};
+
+}  // namespace pcache::rpc

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/clock.h"
+#include "base/ids.h"
+#include "base/result.h"
+
+namespace pcache::store {
+
+// etcd's limits, enforced by every engine so that nothing works on one alone.
+inline constexpr size_t kMaxCommitOperations = 128;  // Conditions and mutations each.
+inline constexpr size_t kMaxCommitBytes = 1400 * kKiB;
+
+struct Record {
+  std::string key;
+  std::string value;
+  Revision revision = 0;  // Of the commit that last wrote it.
+};
+
+// The whole store at one revision. For one thread at a time; must not outlive its store.
+class Snapshot {
+ public:
+  virtual ~Snapshot() = default;
+
+  [[nodiscard]] virtual Revision revision() const = 0;
+  [[nodiscard]] virtual Result<std::optional<Record>> Get(std::string_view key) = 0;
+  // The first `limit` records with begin <= key < end, in byte order.
+  [[nodiscard]] virtual Result<std::vector<Record>> Scan(std::string_view begin,
+                                                         std::string_view end, size_t limit) = 0;
+};
+
+struct Commit {
+  // The key was last written at exactly `revision`; 0 means that it does not exist.
+  struct KeyCondition {
+    std::string key;
+    Revision revision = 0;
+  };
+  // No key that exists in [begin, end) was written after `revision`. Deletions go unnoticed.
+  struct RangeCondition {
+    std::string begin;
+    std::string end;
+    Revision revision = 0;
+  };
+  // No value means delete. A key appears once in a commit.
+  struct Mutation {
+    std::string key;
+    std::optional<std::string> value;
+  };
+
+  std::vector<KeyCondition> keys;
+  std::vector<RangeCondition> ranges;
+  std::vector<Mutation> mutations;
+};
+
+struct Changes {
+  struct Key {
+    std::string key;
+    Revision revision = 0;
+  };
+
+  std::vector<Key> keys;  // Written or deleted, oldest first, in whole commits.
+  Revision through = 0;   // Every change up to here is included.
+  bool more = false;      // The store is already past `through`.
+};
+
+// An ordered, versioned map: all the state that masters have. Thread-safe.
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  // Sees every commit that has returned.
+  [[nodiscard]] virtual Result<std::unique_ptr<Snapshot>> Read() = 0;
+
+  // Applies all of the commit at one new revision, or fails with kConflict and applies none.
+  // Fails with kTooLarge past the limits above. It survives the death of the process at once, and a
+  // power failure after Sync(). A power failure loses only the newest commits, never one in
+  // between.
+  [[nodiscard]] virtual Result<Revision> Apply(const Commit& commit) = 0;
+
+  // Makes every commit so far survive a power failure. Cheap when there is nothing new.
+  [[nodiscard]] virtual Status Sync() = 0;
+
+  // About `limit` changes after revision `after`, waiting up to `wait` if there are none.
+  // Fails with kStale if history no longer reaches back that far, or `after` is in the future.
+  [[nodiscard]] virtual Result<Changes> Watch(Revision after, size_t limit, Duration wait) = 0;
+};
+
+// The first key after all those that start with `prefix`, which must have a byte below 0xff.
+[[nodiscard]] inline std::string PrefixEnd(std::string prefix) {
+  while (prefix.back() == '\xff') prefix.pop_back();
+  prefix.back() = static_cast<char>(static_cast<unsigned char>(prefix.back()) + 1);
+  return prefix;
+}
+
+}  // namespace pcache::store

@@ -1,0 +1,28 @@
+find_package(GTest REQUIRED)
+
+# pcache_test(NAME LIBRARY...) builds tests/unit/NAME as the program NAME_test.
+function(pcache_test name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cc)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name}_test ${sources})
+  # One file per program: GoogleTest's headers cost more to compile than most tests do.
+  set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON)
+  target_compile_options(${name}_test PRIVATE -O0)
+  target_include_directories(${name}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+endfunction()
+
+pcache_test(base pcache_base)
+pcache_test(store pcache_store)
+pcache_test(origin pcache_origin)
+pcache_test(rpc pcache_rpc)
+pcache_test(client pcache_client)
+pcache_test(master pcache_master)
+pcache_test(worker pcache_worker)
+pcache_test(node pcache_jobs pcache_master pcache_worker)
+pcache_test(fuse pcache_fuse pcache_master pcache_worker)
+pcache_test(cli pcache_cli)
