@@ -1,0 +1,30 @@
+"""What the end-to-end tests share: an S3 server, a fault proxy and real mounts."""
+
+from .bucket import Bucket
+from .data import GIB, KIB, MIB, content, digest, read_tree, write_synced, write_tree
+from .mount import Mount
+from .proxy import Proxy, Rule
+from .s3_messages import Request, Response, error_response, listing_response
+from .waiting import in_background, stays, wait_until
+
+__all__ = [
+    "GIB",
+    "KIB",
+    "MIB",
+    "Bucket",
+    "Mount",
+    "Proxy",
+    "Request",
+    "Response",
+    "Rule",
+    "content",
+    "digest",
+    "error_response",
+    "in_background",
+    "listing_response",
+    "read_tree",
+    "stays",
+    "wait_until",
+    "write_synced",
+    "write_tree",
+]

@@ -1,0 +1,241 @@
+"""A real mount, served by the binary under test."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from .waiting import wait_until
+
+_WATCHDOG = Path(__file__).with_name("watchdog.py")
+_LOG_TAIL_LINES = 120
+
+
+def is_mounted(directory: Path) -> bool:
+    """Asks the mount table, since a dead or hung mount cannot be asked itself."""
+    escaped = os.fsencode(directory)
+    for byte in b"\\ \t\n":
+        escaped = escaped.replace(bytes([byte]), b"\\%03o" % byte)
+    table = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    return any(line.split(b" ")[4] == escaped for line in table)
+
+
+def detach(directory: Path) -> None:
+    """Removes whatever is mounted at `directory`, busy or dead."""
+    while is_mounted(directory):
+        done = subprocess.run(["fusermount3", "-uz", directory], capture_output=True, check=False)
+        assert done.returncode == 0 or not is_mounted(directory), done.stderr
+
+
+def run_pcache(
+    binary: Path,
+    *args: object,
+    env: Mapping[str, str],
+    check: bool = True,
+    timeout: float = 90,
+    text: bool = True,
+    **options: Any,
+) -> subprocess.CompletedProcess:
+    """Runs one command and captures its output. With `check`, it must exit with 0."""
+    command = [str(binary), *map(str, args)]
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    done = subprocess.run(
+        command, env=env, capture_output=True, text=text, timeout=timeout, check=False, **options
+    )
+    if check and done.returncode != 0:
+        raise AssertionError(
+            f"{' '.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
+        )
+    return done
+
+
+class Mount:
+    """One `pcache mount`. `mount / "a/b"` is a path inside it.
+
+    `source`, `path`, `state`, `flags` and `env` may be changed while it is stopped. A daemon that
+    lives longer than `deadline` seconds is taken for hung, and killed.
+    """
+
+    def __init__(
+        self,
+        binary: Path,
+        home: Path,
+        source: str,
+        flags: Sequence[object],
+        env: Mapping[str, str],
+        deadline: float,
+    ) -> None:
+        self.binary = binary
+        self.source = source
+        self.flags = list(flags)
+        self.env = dict(env)
+        self.deadline = deadline
+        self.path = home / "mnt"
+        self.state = home / "state"
+        self.pid: int | None = None
+        self.hung = False
+        self._home = home
+        self._old_states: list[Path] = []
+        self._pidfd: int | None = None
+        self._watchdog: subprocess.Popen | None = None
+        self._foreground: subprocess.Popen | None = None
+        self.path.mkdir(parents=True)
+
+    def __truediv__(self, name: str | Path) -> Path:
+        return self.path / name
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    # Starting and stopping.
+
+    def start(self, *flags: object, fresh_state: bool = False, foreground: bool = False) -> Self:
+        """Mounts, with `flags` added this time. A fresh state makes it a new PCache."""
+        assert self.pid is None, "already running"
+        if fresh_state:
+            self._old_states.append(self.state)
+            self.state = self._home / f"state-{len(self._old_states)}"
+        args = ["mount", self.source, self.path, "--state", self.state, *self.flags, *flags]
+        if foreground:
+            self._start_in_foreground(args)
+        else:
+            run_pcache(self.binary, *args, env=self.env)
+            self._watch(self.status()["mount"]["pid"])
+        return self
+
+    def umount(self, *flags: object, check: bool = True) -> subprocess.CompletedProcess:
+        """Runs `pcache umount` and, if that took the mount away, waits for the daemon's end."""
+        done = self.run("umount", self.path, *flags, check=check)
+        if not is_mounted(self.path):
+            self.wait_for_exit()
+        return done
+
+    def remount(self, *flags: object, fresh_state: bool = False) -> Self:
+        """Unmounts cleanly if running, and starts again."""
+        if self.pid is not None:
+            self.umount()
+        return self.start(*flags, fresh_state=fresh_state)
+
+    def send_signal(self, number: int) -> None:
+        signal.pidfd_send_signal(self._pidfd, number)
+
+    def kill(self) -> None:
+        """SIGKILL. The dead mount stays, as it would for a user."""
+        self.send_signal(signal.SIGKILL)
+        self.wait_for_exit()
+
+    def terminate(self, timeout: float = 60) -> int | None:
+        """SIGTERM, then `wait_for_exit`."""
+        self.send_signal(signal.SIGTERM)
+        return self.wait_for_exit(timeout)
+
+    def wait_for_exit(self, timeout: float = 60) -> int | None:
+        """Returns the daemon's exit status if it ran in the foreground."""
+        assert self._exits_within(timeout), f"the daemon still runs after {timeout} s"
+        self.hung |= self._watchdog.wait() != 0
+        self._watchdog.stdin.close()
+        os.close(self._pidfd)
+        status = self._foreground.wait() if self._foreground else None
+        self.pid = self._pidfd = self._watchdog = self._foreground = None
+        return status
+
+    @property
+    def running(self) -> bool:
+        return self.pid is not None and not self._exits_within(0)
+
+    @property
+    def mounted(self) -> bool:
+        return is_mounted(self.path)
+
+    def close(self) -> None:
+        """Leaves no daemon and no mount, whatever state they are in."""
+        if self.pid is None and self.mounted:
+            # The test may have mounted by a command of its own.
+            with contextlib.suppress(AssertionError, OSError, subprocess.TimeoutExpired):
+                self._watch(self.json("status", self.path, timeout=5)["mount"]["pid"])
+        if self.pid is not None:
+            with contextlib.suppress(ProcessLookupError):
+                self.send_signal(signal.SIGKILL)
+            self.wait_for_exit()
+        detach(self.path)
+
+    # Commands.
+
+    def run(self, *args: object, **options: Any) -> subprocess.CompletedProcess:
+        """Runs `pcache ARGS` against this mount. Options are those of `run_pcache`."""
+        env = self.env | {"PCACHE_CLUSTER": str(self.path)}
+        return run_pcache(self.binary, *args, env=env, **options)
+
+    def json(self, *args: object, **options: Any) -> Any:
+        return json.loads(self.run(*args, "--json", **options).stdout)
+
+    def status(self, *flags: object) -> dict[str, Any]:
+        return self.json("status", self.path, *flags)
+
+    def persist(self, *flags: object, path: str = "") -> None:
+        """Returns once the origin has everything at or under `path`."""
+        self.run("persist", self.path / path, *flags)
+
+    def incidents(self, kind: str) -> list[dict[str, str]]:
+        return [incident for incident in self.status()["incidents"] if incident["kind"] == kind]
+
+    # Looking at the daemon.
+
+    def memory_bytes(self, field: str = "VmRSS") -> int:
+        """A figure from /proc/PID/status; VmHWM is the peak."""
+        lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:")) * 1024
+
+    def log(self) -> str:
+        """What the daemon has logged, in every state it has had."""
+        paths = [state / "pcache.log" for state in [*self._old_states, self.state]]
+        paths.append(self._home / "foreground.log")
+        return "".join(path.read_text(errors="replace") for path in paths if path.is_file())
+
+    def log_tail(self) -> str:
+        return "\n".join(self.log().splitlines()[-_LOG_TAIL_LINES:])
+
+    def _start_in_foreground(self, args: Sequence[object]) -> None:
+        detach(self.path)
+        with (self._home / "foreground.log").open("ab") as log:
+            self._foreground = subprocess.Popen(
+                [str(self.binary), *map(str, args), "--foreground"],
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self._watch(self._foreground.pid)
+        wait_until(lambda: self.mounted or not self.running, "the mount")
+        wait_until(
+            lambda: not self.running or self.run("status", self.path, check=False).returncode == 0,
+            "the daemon to answer",
+        )
+        assert self.running, f"the daemon exited:\n{self.log_tail()}"
+
+    def _watch(self, pid: int) -> None:
+        # Signals go through a descriptor, so they can never reach a later owner of the number.
+        self._pidfd = os.pidfd_open(pid)
+        self.pid = pid
+        arguments = [str(self._pidfd), str(self.deadline), self.path]
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", _WATCHDOG, *arguments],
+            stdin=subprocess.PIPE,
+            pass_fds=[self._pidfd],
+            start_new_session=True,
+        )
+
+    def _exits_within(self, seconds: float) -> bool:
+        poller = select.poll()
+        poller.register(self._pidfd, select.POLLIN)
+        return bool(poller.poll(seconds * 1000))
