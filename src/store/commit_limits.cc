@@ -1,0 +1,38 @@
+#include "store/commit_limits.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace pcache::store {
+
+Status CheckLimits(const Commit& commit) {
+  const size_t conditions = commit.keys.size() + commit.ranges.size();
+  if (std::max(conditions, commit.mutations.size()) > kMaxCommitOperations) {
+    return Fail(Code::kTooLarge,
+                "a commit has {} conditions and {} mutations; the limit is {} each", conditions,
+                commit.mutations.size(), kMaxCommitOperations);
+  }
+
+  size_t bytes = 0;
+  std::vector<std::string_view> written;
+  written.reserve(commit.mutations.size());
+  for (const auto& condition : commit.keys) bytes += condition.key.size();
+  for (const auto& range : commit.ranges) bytes += range.begin.size() + range.end.size();
+  for (const auto& [key, value] : commit.mutations) {
+    if (key.empty()) return Fail(Code::kInvalid, "a commit writes the empty key");
+    bytes += key.size() + (value ? value->size() : 0);
+    written.push_back(key);
+  }
+  if (bytes > kMaxCommitBytes) {
+    return Fail(Code::kTooLarge, "a commit has {} bytes; the limit is {}", bytes, kMaxCommitBytes);
+  }
+
+  std::ranges::sort(written);
+  if (const auto twice = std::ranges::adjacent_find(written); twice != written.end()) {
+    return Fail(Code::kInvalid, "a commit writes the key {} twice", Hex(*twice));
+  }
+  return {};
+}
+
+}  // namespace pcache::store
