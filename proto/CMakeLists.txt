@@ -11,7 +11,10 @@ foreach(schema ${schemas})
 endforeach()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
+add_custom_target(pcache_schemas DEPENDS ${generated})
+
 add_library(pcache_proto STATIC ${generated})
+add_dependencies(pcache_proto pcache_schemas)
 set_target_properties(pcache_proto PROPERTIES UNITY_BUILD OFF)
 target_include_directories(pcache_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(pcache_proto PUBLIC protobuf::libprotobuf-lite)

@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+add_custom_target(unit_tests)
 
 # pcache_test(NAME LIBRARY...) builds tests/unit/NAME as the program NAME_test.
 function(pcache_test name)
@@ -12,6 +13,7 @@ function(pcache_test name)
   target_compile_options(${name}_test PRIVATE -O0)
   target_include_directories(${name}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  add_dependencies(unit_tests ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()

@@ -1,0 +1,106 @@
+# shellcheck shell=bash
+# Sourced by the scripts: installs what is missing on Debian 12 or Ubuntu 24.04, and builds.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/pcache
+export PATH="$cache/venv/bin:$cache/tools/bin:$PATH"
+
+say() { printf '\n==> %s\n' "$*" >&2; }
+warn() { printf '\n*** WARNING: %s\n\n' "$*" >&2; }
+die() {
+  printf '%s: %s\n' "$0" "$*" >&2
+  exit 1
+}
+
+# Prints the comment that opens the calling script, and exits with the given status.
+usage() {
+  sed -n '2,/^[^#]/s/^# \?//p' "$0" >&$(($1 == 0 ? 1 : 2))
+  exit "$1"
+}
+
+install_debs() {
+  if ! command -v dpkg-query >/dev/null; then
+    warn "this is not Debian or Ubuntu; assuming that it has the equivalents of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "no sudo here; as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  "${apt[@]}" update || warn "some package lists could not be updated"
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2
+}
+
+install_build_tools() {
+  install_debs g++ cmake ninja-build ccache mold pkg-config fuse3 ca-certificates \
+    libcli11-dev libcurl4-openssl-dev libfmt-dev libisal-dev libprotobuf-dev libpugixml-dev \
+    librocksdb-dev libspdlog-dev libssl-dev libtomlplusplus-dev libxxhash-dev libzstd-dev \
+    nlohmann-json3-dev protobuf-compiler
+}
+
+install_test_libraries() { install_debs libgtest-dev libgmock-dev; }
+
+# install_python LIST [VENV] installs scripts/requirements/LIST.txt.
+install_python() {
+  local list=$root/scripts/requirements/$1.txt venv=${2:-$cache/venv}
+  # An environment stops working when the Python that made it is removed.
+  if ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
+    install_debs python3 python3-venv
+    python3 -m venv --clear "$venv"
+  fi
+  cmp -s "$list" "$venv/$1.installed" && return
+  say "Installing the Python packages in ${list#"$root"/}"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$list"
+  cp "$list" "$venv/$1.installed"
+}
+
+# install_program PROGRAM PACKAGE takes PROGRAM from conda-forge unless it is on PATH.
+# Fails if that cannot be done.
+install_program() {
+  command -v "$1" >/dev/null && return
+  local conda verb=create
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+  [[ -d $cache/tools/conda-meta ]] && verb=install
+  say "Installing $2 from conda-forge"
+  "$conda" "$verb" --yes --quiet --prefix "$cache/tools" --override-channels -c conda-forge "$2" >&2
+}
+
+install_s3_server() {
+  install_program minio minio-server && return
+  warn "MINIO IS NOT INSTALLED, so the tests will run against moto, which only imitates S3.
+    Put minio or micromamba on PATH to test against the real server."
+  install_python moto "$cache/moto"
+  PATH=$PATH:$cache/moto/bin
+}
+
+# configure PRESET [OPTION...]. The options are defaults for a new build directory only, so that a
+# developer's own settings last.
+configure() {
+  local preset=$1
+  shift
+  [[ -f $root/build/$preset/build.ninja ]] && return
+  cmake -S "$root" --preset "$preset" --log-level=WARNING -DCMAKE_UNITY_BUILD=ON "$@" >/dev/null
+}
+
+configure_with_tests() {
+  configure "$1"
+  grep -q '^PCACHE_TESTS:BOOL=ON' "$root/build/$1/CMakeCache.txt" ||
+    cmake -S "$root" --preset "$1" --log-level=WARNING -DPCACHE_TESTS=ON >/dev/null
+}
+
+# build PRESET [TARGET...], with no more compilers than there are cores, or 2 GiB of memory for.
+build() {
+  local preset=$1 cores by_memory
+  shift
+  cores=$(nproc)
+  by_memory=$(awk '/^MemTotal/ { print int($2 / 2097152) + 1 }' /proc/meminfo)
+  ninja -C "$root/build/$preset" -j "$((cores < by_memory ? cores : by_memory))" "$@" >&2
+}
