@@ -1,0 +1,192 @@
+#include <fcntl.h>
+
+#include <cerrno>
+
+#include "base/log.h"
+#include "fuse/handlers/handlers.h"
+
+namespace pcache::fuse {
+namespace {
+
+// For smaller files, asking the worker for a descriptor costs more than it saves.
+constexpr uint64_t kMinBorrowedBytes = kMiB;
+
+bool WritesTo(uint32_t flags) { return (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) != 0; }
+
+// Direct writes are several times faster, since the kernel copies nothing into pages. Whoever fills
+// a file from empty gets them too, unless that would take shared mappings away.
+IoMode PlainModeFor(const Features& features, uint32_t flags, bool starts_empty) {
+  const uint32_t access = flags & O_ACCMODE;
+  const bool direct =
+      access == O_WRONLY || (access == O_RDWR && starts_empty && features.map_direct_files);
+  return direct ? IoMode::kDirect : IoMode::kCached;
+}
+
+// The cache file, if it holds exactly the version that the handle was opened at.
+std::unique_ptr<client::Descriptor> TryBorrow(const FileHandle& handle) {
+  Result<std::unique_ptr<client::Descriptor>> descriptor = handle.file->Borrow();
+  if (!descriptor) return nullptr;
+  const Result<client::Attributes> now = handle.file->GetAttributes();
+  return now && now->data_version == handle.opened_version ? *std::move(descriptor) : nullptr;
+}
+
+// Returns 0 if the handle must be a plain one, in which case it may be left with a descriptor.
+BackingId TryPassthrough(Session& session, FileHandle& handle, const KnownNode& known,
+                         uint64_t size) {
+  BackingId offered = 0;
+  if (known.backing == 0 && size >= kMinBorrowedBytes) {
+    handle.descriptor = TryBorrow(handle);
+    if (handle.descriptor && known.plain_handles == 0 &&
+        !session.refusals.AwaitsWriter(handle.ino)) {
+      offered = session.backings.Register(*handle.descriptor);
+    }
+  }
+  const BackingId backing =
+      session.nodes.OpenPassthrough(handle.node, offered, handle.opened_version);
+  if (offered != 0 && backing == offered) {
+    session.backings.Keep(handle.node, backing, std::move(handle.descriptor));
+  } else if (offered != 0) {
+    session.backings.Abandon(offered);
+  }
+  if (backing != 0) {
+    handle.descriptor.reset();
+    ++session.passthrough_opens;
+  }
+  return backing;
+}
+
+OpenOut Publish(Session& session, std::shared_ptr<FileHandle> handle, BackingId backing) {
+  uint32_t flags = 0;
+  if (handle->mode == IoMode::kPassthrough) flags |= kOpenPassthrough;
+  if (handle->mode == IoMode::kDirect) flags |= FOPEN_DIRECT_IO;
+  if (handle->mode == IoMode::kCached && !handle->emptied_cache) flags |= FOPEN_KEEP_CACHE;
+  // A reader's close has nothing to do, unless it is to end locks taken through another handle.
+  if (!handle->writable && !session.lock_owners.Any(handle->ino)) flags |= FOPEN_NOFLUSH;
+  return {.handle = session.files.Add(std::move(handle)), .flags = flags, .backing = backing};
+}
+
+// Counts the handle as a plain one. False if passthrough has taken the node.
+bool TryPlain(Session& session, FileHandle& handle, const KnownNode& known, IoMode mode) {
+  handle.mode = mode;
+  handle.emptied_cache = mode == IoMode::kDirect || known.pages_version != handle.opened_version;
+  return session.nodes.OpenPlain(handle.node, handle.emptied_cache);
+}
+
+Result<std::shared_ptr<client::File>> OpenFile(Session& session, NodeId id, const KnownNode& known,
+                                               bool writable) {
+  // Reached through /proc/self/fd, a retired node goes on showing the version it has.
+  if (known.retired) {
+    if (auto file = session.OpenFileOf(id, writable)) return file;
+  }
+  const client::Access access = writable ? client::Access::kReadWrite : client::Access::kRead;
+  return PCACHE_TRY(session.client.Open(known.ref, access));
+}
+
+}  // namespace
+
+Result<Reply> Open(Session& session, Request& request) {
+  const auto in = PCACHE_TRY(request.Take<fuse_open_in>());
+  const NodeId id = request.node();
+  const ChangeLog::Ticket ticket = session.changes.ticket();
+  const bool retry = session.refusals.TakeRetry(request.header());
+  const bool current = retry || PCACHE_TRY(KernelIsCurrent(session, id));
+  const KnownNode known = PCACHE_TRY(session.nodes.Get(id));
+
+  const auto handle = std::make_shared<FileHandle>();
+  handle->node = id;
+  handle->ino = known.ref.ino;
+  handle->writable = WritesTo(in.flags);
+  const Ino to_write = handle->writable ? handle->ino : 0;
+  if (handle->writable && known.backing != 0) {
+    session.nodes.Retire(id);
+    if (!retry) return Refuse(session, request, to_write);
+  }
+  if (!current) return Refuse(session, request, to_write);
+
+  Result<std::shared_ptr<client::File>> file = OpenFile(session, id, known, handle->writable);
+  if (!file && MeansGone(file.error())) {
+    return retry ? Reply::Errno(ENOENT) : Refuse(session, request, to_write);
+  }
+  handle->file = PCACHE_TRY(std::move(file));
+  const client::Attributes attributes = PCACHE_TRY(handle->file->GetAttributes());
+  handle->opened_version = attributes.data_version;
+  if (!session.nodes.Observe(id, attributes) && !retry) return Refuse(session, request, to_write);
+
+  if (!handle->writable) {
+    if (const BackingId backing = TryPassthrough(session, *handle, known, attributes.size)) {
+      handle->mode = IoMode::kPassthrough;
+      return Reply::Of(Publish(session, handle, backing));
+    }
+  }
+  const bool truncates = (in.flags & O_TRUNC) != 0;
+  if (!TryPlain(session, *handle, known, PlainModeFor(session.features, in.flags, truncates))) {
+    session.nodes.Retire(id);
+    return retry ? Reply::Errno(ETXTBSY) : Refuse(session, request, to_write);
+  }
+  if (truncates) {
+    const bool privileged = (in.open_flags & FUSE_OPEN_KILL_SUIDGID) == 0;
+    if (Status truncated = Truncate(session, *handle, 0, privileged); !truncated) {
+      session.nodes.Close(id, /*passthrough=*/false);
+      return std::unexpected(std::move(truncated).error());
+    }
+    handle->emptied_cache = false;  // Truncation has accounted for the pages.
+  }
+  if (session.changes.ReportedSince(ticket, known.ref)) session.notifier.Recheck(id);
+  return Reply::Of(Publish(session, handle, 0));
+}
+
+Result<Reply> Create(Session& session, Request& request) {
+  const auto in = PCACHE_TRY(request.Take<fuse_create_in>());
+  const std::string_view name = PCACHE_TRY(request.TakeName());
+  const client::NodeRef directory = PCACHE_TRY(session.nodes.Ref(request.node()));
+  const ChangeLog::Ticket ticket = session.changes.ticket();
+  Result<client::CreatedFile> attempt =
+      session.client.CreateFile(directory, name,
+                                {.mode = S_IFREG | (in.mode & ALLPERMS),
+                                 .uid = request.header().uid,
+                                 .gid = request.header().gid});
+  // Another client won. The kernel must find that file itself, to check its permissions.
+  if (Is(attempt, Code::kExists) && (in.flags & O_EXCL) == 0) return Refuse(session, request);
+  client::CreatedFile created = PCACHE_TRY(std::move(attempt));
+
+  const fuse_entry_out entry = Introduce(session, request.node(), created.node, ticket);
+  const auto handle = std::make_shared<FileHandle>();
+  handle->node = entry.nodeid;
+  handle->ino = created.node.ref.ino;
+  handle->mode = PlainModeFor(session.features, in.flags, /*starts_empty=*/true);
+  handle->writable = true;
+  handle->opened_version = created.node.attributes.data_version;
+  handle->file = std::move(created.file);
+  // The directory is locked, so nobody can have reached the new node for passthrough.
+  PCACHE_CHECK(session.nodes.OpenPlain(entry.nodeid, /*drops_pages=*/false));
+  return Reply::Of(entry, Publish(session, handle, 0));
+}
+
+Result<Reply> Flush(Session& session, Request& request) {
+  const auto in = PCACHE_TRY(request.Take<fuse_flush_in>());
+  const auto handle = PCACHE_TRY(session.files.Get(in.fh));
+  NoteUse(session, *handle);
+  const Status flushed = handle->writable ? handle->file->Flush() : Status();
+  EndLocks(session, session.lock_owners.BeginRelease({.ino = handle->ino, .id = in.lock_owner}));
+  PCACHE_TRY(flushed);
+  return Reply{};
+}
+
+// The program has long gone on, so a failure here can only be logged.
+Result<Reply> Release(Session& session, Request& request) {
+  const auto in = PCACHE_TRY(request.Take<fuse_release_in>());
+  const auto handle = PCACHE_TRY(session.files.Remove(in.fh));
+  const std::vector<LockOwner> owners = session.lock_owners.BeginRelease(handle->ino, in.fh);
+  NoteUse(session, *handle);
+  if (session.nodes.Close(handle->node, handle->mode == IoMode::kPassthrough)) {
+    session.notifier.Dismiss(handle->node);
+  }
+  // A shared mapping can write after the last close.
+  if (const Status flushed = handle->writable ? handle->file->Flush() : Status(); !flushed) {
+    LogError("commit inode {} after its last close: {}", handle->ino, flushed.error().message);
+  }
+  EndLocks(session, owners);
+  return Reply{};
+}
+
+}  // namespace pcache::fuse

@@ -1,0 +1,128 @@
+#include "fuse/mount.h"
+
+#include <poll.h>
+
+#include <vector>
+
+#include "base/log.h"
+#include "fuse/handlers/dispatch.h"
+#include "fuse/session.h"
+#include "fuse/wire/device.h"
+#include "fuse/wire/handshake.h"
+#include "fuse/wire/mount_point.h"
+#include "fuse/wire/server.h"
+
+namespace pcache::fuse {
+namespace {
+
+constexpr std::chrono::milliseconds kInitTimeout = 10s;
+// How long requests may go on blocking once the mount is closing.
+constexpr Duration kClosingGrace = 1s;
+// The client reads ahead of the origin itself; this only has to make requests full-sized. More
+// would also widen what a page fault drags in around it.
+constexpr uint64_t kKernelReadAheadBytes = kMaxTransferBytes;
+
+Result<Features> ShakeHands(Device& device, bool want_passthrough) {
+  pollfd ready{.fd = device.fd(), .events = POLLIN};
+  TEMP_FAILURE_RETRY(poll(&ready, 1, kInitTimeout.count()));
+  std::vector<std::byte> buffer(Device::kBufferBytes);
+  const Result<Request> init = device.Receive(buffer);
+  if (!init) return Wrap(init.error(), "wait for the kernel's INIT");
+  const Result<Handshake> handshake = Negotiate(*init, want_passthrough);
+  device.Send(*init, handshake ? Reply::Of(handshake->reply) : Reply::Errno(EPROTO));
+  return PCACHE_TRY(handshake).features;
+}
+
+class KernelMount final : public Mount {
+ public:
+  KernelMount(std::string directory, UniqueFd connection)
+      : directory_(std::move(directory)),
+        device_number_(DeviceNumberAt(directory_)),
+        device_(std::move(connection)) {}
+
+  ~KernelMount() override {
+    DetachIfOurs();
+    if (!server_) return;
+    server_->CancelAt(Now() + kClosingGrace);
+    // Notifications wait for requests, so they have to end while requests are still answered.
+    session_->StopNotifying();
+    server_.reset();
+    session_->CloseFiles();
+  }
+
+  KernelMount(const KernelMount&) = delete;
+  KernelMount& operator=(const KernelMount&) = delete;
+
+  Status Serve(const Options& options, client::Client& client) {
+    const client::Node root = PCACHE_TRY(client.GetNode(client.root()));
+    const bool want_passthrough = options.passthrough && geteuid() == 0;
+    const Features features = PCACHE_TRY(ShakeHands(device_, want_passthrough));
+    // Half for the nodes, half for the requests.
+    const uint64_t share = options.memory_bytes / 2;
+    session_ = std::make_unique<Session>(client, device_, features, root, share);
+    if (const std::string obstacle = PassthroughObstacle(options, features); !obstacle.empty()) {
+      session_->backings.Disable(obstacle);
+    }
+    server_ = PCACHE_TRY(Server::Start(
+        device_, [this](Request& request) { return Dispatch(*session_, request); }, share));
+
+    if (device_number_) {
+      const Status raised = SetKernelReadAhead(*device_number_, kKernelReadAheadBytes);
+      if (!raised) LogDebug("keeping the kernel's read-ahead: {}", raised.error().message);
+    }
+    return {};
+  }
+
+  [[nodiscard]] bool ended() const override { return server_->ended(); }
+
+  [[nodiscard]] Report report() const override {
+    const std::string obstacle = session_->backings.obstacle();
+    return {.passthrough = obstacle.empty(),
+            .passthrough_obstacle = obstacle,
+            .requests = server_->requests(),
+            .passthrough_opens = session_->passthrough_opens,
+            .open_files = session_->files.size(),
+            .nodes = session_->nodes.size()};
+  }
+
+ private:
+  // Empty if there is none.
+  std::string PassthroughObstacle(const Options& options, const Features& features) {
+    if (!options.passthrough) return "it was turned off";
+    if (geteuid() != 0) return "it needs root";
+    if (!features.passthrough) return "it needs Linux 6.9 or later, with CONFIG_FUSE_PASSTHROUGH";
+    // The kernel checks the privilege before it looks at the descriptor.
+    if (Is(device_.OpenBacking(-1), Code::kDenied)) return "it needs CAP_SYS_ADMIN on the host";
+    return "";
+  }
+
+  // After someone else's unmount, the directory may hold another mount.
+  void DetachIfOurs() {
+    if ((server_ && ended()) || DeviceNumberAt(directory_) != device_number_) return;
+    const Status detached = Detach(directory_, /*lazy=*/true);
+    if (!detached) LogWarning("{}", detached.error().message);
+  }
+
+  const std::string directory_;
+  const std::optional<dev_t> device_number_;
+  Device device_;
+  std::unique_ptr<Session> session_;
+  std::unique_ptr<Server> server_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Mount>> Start(const Options& options, client::Client& client) {
+  UniqueFd connection = PCACHE_TRY(Attach({.directory = options.directory,
+                                           .device_name = options.device_name,
+                                           .read_only = client.read_only(),
+                                           .allow_other = options.allow_other}));
+  auto mount = std::make_unique<KernelMount>(options.directory, std::move(connection));
+  const Status served = mount->Serve(options, client);
+  if (!served) return Wrap(served.error(), fmt::format("mount {}", options.directory));
+  return mount;
+}
+
+Status Unmount(const std::string& directory, bool lazy) { return Detach(directory, lazy); }
+
+}  // namespace pcache::fuse

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "client/file.h"
+#include "fuse/wire/protocol.h"
+
+namespace pcache::fuse {
+
+enum class IoMode : uint8_t {
+  kCached,       // Through the kernel's page cache; writes still reach us at once.
+  kDirect,       // Around it, except for mappings.
+  kPassthrough,  // The kernel reads the cache file itself.
+};
+
+// An open regular file. Only `emptied_cache` changes once the kernel has it.
+struct FileHandle {
+  NodeId node = 0;
+  Ino ino = 0;
+  IoMode mode = IoMode::kCached;
+  bool writable = false;
+  uint64_t opened_version = 0;  // The data_version at the time of the open.
+  // Opening it made the kernel drop the node's pages, and the node table has yet to be told.
+  std::atomic<bool> emptied_cache = false;
+
+  std::shared_ptr<client::File> file;
+  // The bytes of `opened_version`, when reads can be answered straight from the cache file.
+  std::unique_ptr<client::Descriptor> descriptor;
+};
+
+}  // namespace pcache::fuse
