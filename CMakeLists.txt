@@ -17,6 +17,7 @@ include(cmake/Layers.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(src)
+add_subdirectory(bench)
 
 if(PCACHE_TESTS)
   enable_testing()

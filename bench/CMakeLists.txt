@@ -1,0 +1,2 @@
+add_executable(slow_link EXCLUDE_FROM_ALL slow_link.cc)
+target_link_libraries(slow_link PRIVATE pcache_base)

@@ -1,0 +1,76 @@
+"""What a run measured, and how that compares with the goals."""
+
+import statistics
+from dataclasses import dataclass, field
+from math import inf
+
+from bench.rows import BEST_PEER, OWN_COLD_READ, ROWS, Goal, Row
+from bench.systems import EXT4, NO_PASSTHROUGH, PCACHE, PEERS, SEAWEEDFS
+
+LABELS = {
+    PCACHE: "PCache",
+    NO_PASSTHROUGH: "PCache, no passthrough",
+    EXT4: "ext4",
+    "rclone": "rclone",
+    "s3fs": "s3fs",
+    SEAWEEDFS: "SeaweedFS",
+}
+
+
+@dataclass
+class Results:
+    command: str
+    machine: str
+    date: str
+    quick: bool
+    versions: dict[str, str]
+    # Every measurement, by row and then by system.
+    samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+    seconds: float = 0
+    format: int = 1
+
+    def add(self, row: str, system: str, value: float) -> None:
+        self.samples.setdefault(row, {}).setdefault(system, []).append(value)
+
+    def rows(self) -> list[Row]:
+        return [row for row in ROWS.values() if row.name in self.samples]
+
+    def systems(self) -> list[str]:
+        return [system for system in LABELS if system in self.versions]
+
+    def median(self, row: str, system: str) -> float | None:
+        values = self.samples.get(row, {}).get(system)
+        return statistics.median(values) if values else None
+
+    def ratio(self, row: Row, goal: Goal, system: str) -> float | None:
+        """None if either side was not measured."""
+        ours, theirs = self.median(row.name, system), self._reference(row, goal, system)
+        if ours is None or theirs is None or system not in goal.systems:
+            return None
+        if theirs == 0:
+            return inf if ours else 1
+        return ours / theirs
+
+    def _reference(self, row: Row, goal: Goal, system: str) -> float | None:
+        if goal.figure is not None:
+            return goal.figure
+        if goal.against == OWN_COLD_READ:
+            return self.median("cold-read", system)
+        if goal.against == BEST_PEER:
+            figures = [f for peer in PEERS if (f := self.median(row.name, peer)) is not None]
+            return (min if row.lower_is_better else max)(figures, default=None)
+        return self.median(row.name, goal.against)
+
+
+def verdict(row: Row, goal: Goal, ratio: float) -> str:
+    def reaches(bound: float) -> bool:
+        if ratio == bound:
+            return not goal.strict
+        return (ratio < bound) == row.lower_is_better
+
+    if goal.aim is not None and reaches(goal.aim):
+        return "aim met"
+    if goal.must is None:
+        return "short of aim"
+    return "must met" if reaches(goal.must) else "**must missed**"

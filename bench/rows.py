@@ -1,0 +1,100 @@
+"""The rows of the table, and what PCache must reach and aims for in each."""
+
+from dataclasses import dataclass
+
+from bench.accelerators import SHAPES
+from bench.data import MIB
+from bench.systems import EXT4, NO_PASSTHROUGH, PCACHE
+
+BEST_PEER = "best peer"
+OWN_COLD_READ = "its own cold read"
+CACHE_SHARE = 0.4
+MEMORY_BYTES = 512 * MIB
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Bounds on the ratio of PCache's figure to another.
+
+    `against` names a system, BEST_PEER or OWN_COLD_READ; or it describes the fixed `figure`.
+    """
+
+    against: str
+    must: float | None
+    aim: float | None = None
+    systems: tuple[str, ...] = (PCACHE, NO_PASSTHROUGH)
+    figure: float | None = None
+    strict: bool = False  # A tie misses.
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    unit: str
+    goals: tuple[Goal, ...]
+    lower_is_better: bool = False
+
+
+WITH = (PCACHE,)
+WITHOUT = (NO_PASSTHROUGH,)
+AHEAD_OF_PEERS = Goal(BEST_PEER, 1, strict=True)
+STORE_GOALS = (Goal("60 bytes", 1, 32 / 60, figure=60),)
+
+ONE_NODE = [
+    Row(
+        "warm-read",
+        "Warm read of 1 GiB",
+        "GB/s",
+        (
+            Goal(EXT4, 0.9, 1, WITH),
+            Goal(BEST_PEER, 1.2, None, WITHOUT),
+            Goal(EXT4, None, 0.6, WITHOUT),
+        ),
+    ),
+    Row(
+        "warm-map",
+        "Warm mapped model load",
+        "GB/s",
+        (Goal(EXT4, 0.9, 1, WITH), Goal(BEST_PEER, 1, None, WITHOUT)),
+    ),
+    Row("cold-read", "Cold read of 1 GiB", "GB/s", (Goal(BEST_PEER, 1.25, 2),)),
+    Row("cold-map", "Cold mapped model load", "GB/s", (Goal(OWN_COLD_READ, 0.7, 1),)),
+    Row("cold-walk", "Cold walk of 10,000 files", "s", (Goal(BEST_PEER, 1 / 3, 0.1),), True),
+    Row("cold-small", "Cold 16 KiB files, 16 readers", "files/s", (Goal(BEST_PEER, 1.3, 4),)),
+    Row(
+        "warm-small",
+        "Warm 16 KiB files, one reader",
+        "files/s",
+        (Goal("rclone", 6), AHEAD_OF_PEERS, Goal("20,000 files/s", None, 1, figure=20_000)),
+    ),
+    Row("checkpoint", "Checkpoint stall, 1 GiB", "s", (Goal(EXT4, 1, 0.5),), True),
+    Row(
+        "epoch-hits",
+        "Hits in shuffled epochs",
+        "%",
+        (Goal(f"the cache's share, {CACHE_SHARE:.0%}", 0.9, 1, figure=100 * CACHE_SHARE),),
+    ),
+    Row("store-found", "Store per folded file, found", "bytes", STORE_GOALS, True),
+    Row("store-written", "Store per folded file, written", "bytes", STORE_GOALS, True),
+    Row("idle-memory", "Memory when idle", "MB", (Goal("100 MB", 1, figure=100),), True),
+    Row(
+        "busy-memory",
+        "Peak memory when busy",
+        "MB",
+        (Goal(f"`--memory {MEMORY_BYTES // MIB}M`", 1.2, figure=MEMORY_BYTES / 1e6),),
+        True,
+    ),
+]
+
+TRAINING = [
+    Row(
+        shape.name,
+        f"MLPerf-shaped {shape.name}",
+        "accelerators",
+        (Goal(EXT4, 0.9), AHEAD_OF_PEERS),
+    )
+    for shape in SHAPES
+]
+
+ROWS = {row.name: row for row in [*ONE_NODE, *TRAINING]}

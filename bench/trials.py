@@ -1,0 +1,202 @@
+"""A trial takes a new, cold mount of one system and yields the figures of a few rows."""
+
+import os
+import re
+import statistics
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bench import accelerators, workloads
+from bench.data import LARGE_NAME, MIB, Data, Part
+from bench.rows import CACHE_SHARE, MEMORY_BYTES
+from bench.systems import EXT4, NEVER_COLD, PCACHE, Mount, PCache, System
+from bench.workloads import READERS, shuffled
+
+Figures = Iterator[tuple[str, float]]
+GB = 1e9
+MB = 1e6
+
+
+def prepare(system: System, data: Data, part: Part) -> Path:
+    """Puts `part` in the bucket and returns its local copy."""
+    system.origin.publish(part, data.root)
+    os.sync()  # An earlier trial's writes must not be charged to this one.
+    return data.root / part.prefix
+
+
+def new_folder(system: System) -> str:
+    prefix = f"written-{uuid.uuid4().hex[:8]}"
+    system.origin.make_folder(prefix)
+    return prefix
+
+
+def typical(measure: Callable[[], float], seconds: float) -> float:
+    """The median of as many measurements as start within `seconds`: one warm pass is too short."""
+    deadline = time.perf_counter() + seconds
+    values = [measure()]
+    while time.perf_counter() < deadline:
+        values.append(measure())
+    return statistics.median(values)
+
+
+def large_file(system: System, data: Data) -> Figures:
+    original = prepare(system, data, data.large) / LARGE_NAME
+    with system.mount(data.large.prefix) as mount:
+        path = mount.path / LARGE_NAME
+
+        def warm(read: Callable[[Path, Path], workloads.Progress]) -> float:
+            if system.name != EXT4:
+                workloads.drop_pages(path)
+            return read(path, original).rate / GB
+
+        cold = workloads.read_large(path, original)
+        workloads.verify(path, original)
+        os.sync()
+        if system.name not in NEVER_COLD:
+            yield "cold-read", cold.rate / GB
+        seconds = data.sizes.cap_seconds / 5
+        yield "warm-read", typical(partial(warm, workloads.read_large), seconds)
+        yield "warm-map", typical(partial(warm, workloads.load_mapped), seconds)
+
+
+def cold_map(system: System, data: Data) -> Figures:
+    original = prepare(system, data, data.large) / LARGE_NAME
+    with system.mount(data.large.prefix) as mount:
+        path = mount.path / LARGE_NAME
+        progress = workloads.load_mapped(path, original, data.sizes.cap_seconds)
+        if progress.done == data.large.file_bytes:
+            workloads.verify(path, original)
+        yield "cold-map", progress.rate / GB
+
+
+def cold_walk(system: System, data: Data) -> Figures:
+    prepare(system, data, data.small)
+    files, cap = len(data.small.names), data.sizes.cap_seconds
+    with system.mount(data.small.prefix) as mount:
+        progress = workloads.walk(mount.path, data.small.file_bytes, cap)
+        if progress.done != files and progress.seconds < cap:
+            raise workloads.WrongBytesError(f"the walk found {progress.done} of {files} files")
+        yield "cold-walk", files / progress.rate
+
+
+def small_files(system: System, data: Data) -> Figures:
+    original = prepare(system, data, data.small)
+    cap = data.sizes.cap_seconds
+    with system.mount(data.small.prefix) as mount:
+        read = partial(workloads.read_files, mount.path, original)
+        cold, cached = read(shuffled(data.small.names, 1), READERS, cap)
+        workloads.verify_files(mount.path, original, cached)
+        os.sync()
+        if system.name not in NEVER_COLD:
+            yield "cold-small", cold.rate
+        yield "warm-small", typical(lambda: read(shuffled(cached, 2), 1, cap / 2)[0].rate, cap / 5)
+
+
+def checkpoint(system: System, data: Data) -> Figures:
+    original = prepare(system, data, data.large) / LARGE_NAME
+    with system.mount(new_folder(system)) as mount:
+        seconds = workloads.checkpoint(mount.path / LARGE_NAME, original)
+        workloads.verify(mount.path / LARGE_NAME, original)
+        yield "checkpoint", seconds
+
+
+def epochs(system: System, data: Data) -> Figures:
+    original = prepare(system, data, data.shards)
+    names = data.shards.names
+    total = len(names) * data.shards.file_bytes
+    with system.mount(data.shards.prefix, f"--cache-size={round(total * CACHE_SHARE)}") as mount:
+        fetched = []
+        for epoch in range(3):
+            before = system.origin.bytes_served()
+            workloads.read_files(mount.path, original, shuffled(names, epoch), READERS)
+            # A dataset that outgrows the disk has long outgrown the kernel's page cache.
+            with ThreadPoolExecutor(READERS) as pool:
+                list(pool.map(workloads.drop_pages, [mount.path / name for name in names]))
+            fetched.append(system.origin.bytes_served() - before)
+        workloads.verify_files(mount.path, original, names)
+        yield "epoch-hits", 100 * (1 - statistics.mean(fetched[1:]) / total)
+
+
+def folded_bytes(system: System, mount: Mount, files: int) -> float:
+    assert isinstance(system, PCache)
+    system.run("persist", mount.path)
+    system.run("refresh", mount.path)
+    store = system.store_status(mount)
+    if store["folded_entries"] < files:
+        raise RuntimeError(f"not all of {files} files were folded: {store}")
+    return float(store["bytes"] / files)
+
+
+def store_size(system: System, data: Data) -> Figures:
+    original = prepare(system, data, data.small)
+    with system.mount(data.small.prefix) as mount:
+        workloads.walk(mount.path, data.small.file_bytes)
+        yield "store-found", folded_bytes(system, mount, len(data.small.names))
+    with system.mount(new_folder(system)) as mount:
+        names = data.small.names[: data.sizes.written_files]
+        for name in names:
+            (mount.path / name).parent.mkdir(exist_ok=True)
+            (mount.path / name).write_bytes((original / name).read_bytes())
+        yield "store-written", folded_bytes(system, mount, len(names))
+
+
+def resident_bytes(mount: Mount, field: str) -> int:
+    match = re.search(rf"{field}:\s*(\d+) kB", Path(f"/proc/{mount.pid}/status").read_text())
+    assert match
+    return int(match[1]) * 1024
+
+
+def memory(system: System, data: Data) -> Figures:
+    large, small, shards = (prepare(system, data, p) for p in (data.large, data.small, data.shards))
+    model, cap = large / LARGE_NAME, data.sizes.cap_seconds
+    with system.mount("", f"--memory={MEMORY_BYTES // MIB}M") as mount:
+        time.sleep(1)
+        yield "idle-memory", resident_bytes(mount, "VmRSS") / MB
+        with ThreadPoolExecutor(4) as pool:
+            jobs: list[Future[object]] = [
+                pool.submit(workloads.read_large, mount.path / large.name / LARGE_NAME, model),
+                pool.submit(workloads.checkpoint, mount.path / f"{uuid.uuid4().hex}.bin", model),
+            ]
+            for copy, part in ((small, data.small), (shards, data.shards)):
+                root, order = mount.path / part.prefix, shuffled(part.names, 1)
+                jobs.append(pool.submit(workloads.read_files, root, copy, order, READERS, cap))
+            for job in jobs:
+                job.result()
+        yield "busy-memory", resident_bytes(mount, "VmHWM") / MB
+
+
+def training(shape: accelerators.Shape, system: System, data: Data) -> Figures:
+    part = shape.part(data.sizes.large_bytes // 2)
+    original = prepare(system, data, part)
+    with system.mount(part.prefix) as mount:
+        workloads.verify_files(mount.path, original, part.names)  # Which also warms them.
+        os.sync()
+        files = [mount.path / name for name in part.names]
+        yield shape.name, accelerators.most_kept_busy(shape, files, data.sizes.cap_seconds / 2)
+
+
+@dataclass(frozen=True)
+class Trial:
+    run: Callable[[System, Data], Figures]
+    rows: tuple[str, ...]
+    applies: Callable[[str], bool] = lambda system: True
+    # Counts that do not depend on the machine's mood, and long searches, are taken once.
+    once: bool = False
+
+
+TRIALS = [
+    Trial(large_file, ("cold-read", "warm-read", "warm-map")),
+    Trial(cold_map, ("cold-map",), lambda system: system not in NEVER_COLD),
+    Trial(cold_walk, ("cold-walk",), lambda system: system not in NEVER_COLD),
+    Trial(small_files, ("cold-small", "warm-small")),
+    Trial(checkpoint, ("checkpoint",)),
+    Trial(epochs, ("epoch-hits",), lambda system: system == PCACHE),
+    Trial(memory, ("idle-memory", "busy-memory"), lambda system: system == PCACHE),
+    Trial(store_size, ("store-found", "store-written"), lambda system: system == PCACHE, once=True),
+    *(Trial(partial(training, shape), (shape.name,), once=True) for shape in accelerators.SHAPES),
+]
