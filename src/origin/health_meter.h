@@ -18,6 +18,11 @@ class HealthMeter {
 
   void Failed(const Error& error) {
     ++requests_;
+    Refused(error);
+  }
+
+  // Records an error without counting another request.
+  void Refused(const Error& error) {
     reachable_ = false;
     const std::scoped_lock lock(mutex_);
     last_error_ = error.message;

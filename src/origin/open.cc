@@ -6,6 +6,8 @@
 
 #include "base/limits.h"
 #include "origin/directory/directory_origin.h"
+#include "origin/http/url.h"
+#include "origin/s3/s3_origin.h"
 
 namespace pcache::origin {
 namespace {
@@ -75,8 +77,7 @@ Result<std::string> CanonicalUrl(std::string_view source) {
   const size_t colon = source.find(":/");
   if (colon == std::string_view::npos || source.find('/') < colon) return CanonicalFileUrl(source);
 
-  std::string scheme(source.substr(0, colon));
-  for (char& c : scheme) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string scheme = http::Lowercase(source.substr(0, colon));
   const std::string_view rest = source.substr(colon + 1);
   if (scheme == "s3") {
     if (rest.starts_with("//")) return CanonicalS3Url(rest.substr(2));
@@ -92,12 +93,15 @@ Result<std::string> CanonicalUrl(std::string_view source) {
               scheme);
 }
 
-Result<std::shared_ptr<Origin>> Open(const Address& address, uint64_t /*memory_bytes*/) {
+Result<std::shared_ptr<Origin>> Open(const Address& address, uint64_t memory_bytes) {
   const std::string url = PCACHE_TRY(CanonicalUrl(address.url));
   if (url.starts_with(kFileScheme)) {
     return directory::OpenDirectoryOrigin(url.substr(kFileScheme.size()));
   }
-  return Fail(Code::kUnsupported, "this build has no S3 origin");
+  Address canonical = address;
+  canonical.url = url;
+  return s3::OpenS3Origin(PCACHE_TRY(s3::ResolveSettings(canonical, aws::ProcessEnvironment())),
+                          memory_bytes);
 }
 
 }  // namespace pcache::origin

@@ -56,6 +56,8 @@ struct Upload {
   std::string write_id;
 };
 
+// Whether the origin itself guards an upload. Copies, multipart completions and deletes, which few
+// services guard, get a HEAD beforehand in either case.
 enum class Preconditions : uint8_t {
   kUntested,  // Nothing has been written yet.
   kEnforced,

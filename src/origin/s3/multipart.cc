@@ -1,0 +1,179 @@
+#include "origin/s3/multipart.h"
+
+#include <algorithm>
+#include <thread>
+#include <tuple>
+
+#include "base/cancel.h"
+#include "base/log.h"
+#include "base/thread_pool.h"
+#include "origin/s3/upload_note.h"
+
+namespace pcache::origin::s3 {
+namespace {
+
+constexpr size_t kParallelParts = 16;
+constexpr Duration kAbortTimeout = 3s;
+
+class MultipartUpload {
+ public:
+  MultipartUpload(WritePath& path, const Upload& upload, std::span<const Part> parts)
+      : path_(path),
+        bucket_(path.bucket),
+        upload_(upload),
+        parts_(parts),
+        note_(path.bucket, upload.key, upload.write_id),
+        part_versions_(parts.size()) {}
+
+  Stored Run(http::Headers metadata) {
+    // An earlier try under this write id may have crashed, and its note is about to be replaced.
+    PCACHE_TRY(note_.AbortNoted());
+    PCACHE_TRY(path_.guard.Check(upload_.key, upload_.replaces));
+    PCACHE_TRY(Create(std::move(metadata)));
+    Stored stored = Finish();
+    if (stored && *stored) {
+      std::ignore = note_.Remove();  // The object is safe, and a stale note is harmless.
+    } else {
+      Abort();
+    }
+    return stored;
+  }
+
+ private:
+  Status Create(http::Headers metadata) {
+    PCACHE_TRY(bucket_.Require({.method = "POST",
+                                .key = upload_.key,
+                                .query = {{"uploads", ""}},
+                                .headers = std::move(metadata),
+                                .accept = [&](const Reply& reply) -> Status {
+                                  id_ = PCACHE_TRY(ParseField(
+                                      reply.body, "InitiateMultipartUploadResult", "UploadId"));
+                                  return {};
+                                }}));
+    return {};
+  }
+
+  Stored Finish() {
+    PCACHE_TRY(note_.Write(id_));
+    PCACHE_TRY(SendParts());
+    if (start_over_) return std::nullopt;
+    if (std::ranges::any_of(parts_, &Part::copied)) {
+      // Not every service obeys x-amz-copy-source-if-match.
+      auto base = InspectBase(bucket_, upload_.base);
+      if (Is(base, Code::kStale)) return std::nullopt;
+      PCACHE_TRY(std::move(base));
+    }
+    return Complete();
+  }
+
+  Status SendParts() {
+    // Leaving this scope cancels the parts in flight and waits for them.
+    ThreadPool senders("s3-part", kParallelParts, parts_.size());
+    for (size_t index = 0; index < parts_.size(); ++index) {
+      PCACHE_TRY(senders.Submit([this, index] { SendUnlessStopped(index); }));
+    }
+    PCACHE_TRY(senders.Drain());
+    return first_failure_;
+  }
+
+  void SendUnlessStopped(size_t index) {
+    const CancelScope scope([this] { return stopped_.load(); });
+    if (Cancelled()) return;
+    Status sent = SendPart(index);
+    if ((!sent || start_over_) && !stopped_.exchange(true)) first_failure_ = std::move(sent);
+  }
+
+  Status SendPart(size_t index) {
+    Call call{.method = "PUT",
+              .key = upload_.key,
+              .query = {{"partNumber", std::to_string(index + 1)}, {"uploadId", id_}}};
+    const Part& part = parts_[index];
+    std::string etag;
+    const Reply reply = PCACHE_TRY(part.copied ? CopyPart(std::move(call), part.range, etag)
+                                               : UploadPart(std::move(call), part.range, etag));
+    if (reply.ok() && !etag.empty()) {
+      part_versions_[index] = VersionOfEtag(etag);
+      return {};
+    }
+    // A service that has never heard of the copy headers stores an empty part and reports success.
+    if (part.copied && (reply.ok() || reply.unsupported())) {
+      path_.copies_parts = false;
+    } else if (reply.ok()) {
+      return Fail(Code::kUnavailable, "the answer for part {} has no ETag", index + 1);
+    } else if (reply.status != http::kNotFound && !reply.precondition_failed()) {
+      return bucket_.Refusal(reply);
+    }
+    start_over_ = true;
+    return {};
+  }
+
+  Result<Reply> UploadPart(Call call, ByteRange range, std::string& etag) {
+    Payload payload(path_.memory, upload_, range);
+    PCACHE_TRY(payload.AttachTo(call));
+    call.stall_timeout = kUploadStall;
+    Reply reply = PCACHE_TRY(bucket_.Send(std::move(call)));
+    etag = reply.header("etag");
+    return reply;
+  }
+
+  Result<Reply> CopyPart(Call call, ByteRange range, std::string& etag) {
+    call.headers = CopySourceHeaders(bucket_, upload_.base);
+    call.headers["x-amz-copy-source-range"] =
+        fmt::format("bytes={}-{}", range.offset, range.end() - 1);
+    call.stall_timeout = kCopyStall;
+    call.accept = [&](const Reply& reply) -> Status {
+      if (!reply.body.empty()) etag = PCACHE_TRY(ParseField(reply.body, "CopyPartResult", "ETag"));
+      return {};
+    };
+    return bucket_.Send(std::move(call));
+  }
+
+  Stored Complete() {
+    std::string etag;
+    Call call{.method = "POST",
+              .key = upload_.key,
+              .query = {{"uploadId", id_}},
+              .headers = {{"content-type", "application/xml"}},
+              .stall_timeout = kCopyStall,
+              .accept = [&](const Reply& reply) -> Status {
+                etag = PCACHE_TRY(ParseField(reply.body, "CompleteMultipartUploadResult", "ETag"));
+                return {};
+              }};
+    AttachText(CompletionDocument(part_versions_), call);
+    const Reply reply =
+        PCACHE_TRY(path_.guard.Send(Change::kComplete, std::move(call), upload_.replaces));
+    return Conclude(bucket_, upload_, reply, etag);
+  }
+
+  // On a thread of its own, so that it runs even if the caller has been cancelled.
+  void Abort() {
+    const std::jthread aborter([this] {
+      const CancelScope scope([deadline = Now() + kAbortTimeout] { return Now() > deadline; });
+      if (const Status aborted = note_.Abort(id_); !aborted) {
+        LogWarning("the upload of {} will be aborted later: {}", upload_.key,
+                   aborted.error().message);
+      }
+    });
+  }
+
+  WritePath& path_;
+  Bucket& bucket_;
+  const Upload& upload_;
+  const std::span<const Part> parts_;
+  UploadNote note_;
+  std::string id_;
+
+  std::vector<std::string> part_versions_;  // Each is written by its part's thread alone.
+  std::atomic<bool> start_over_ = false;
+  std::atomic<bool> stopped_ = false;
+  Status first_failure_;  // Written by the thread that sets stopped_.
+};
+
+}  // namespace
+
+Stored StoreInParts(WritePath& path, const Upload& upload, std::span<const Part> parts,
+                    http::Headers metadata) {
+  return MultipartUpload(path, upload, parts).Run(std::move(metadata));
+}
+
+}  // namespace pcache::origin::s3
