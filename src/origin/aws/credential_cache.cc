@@ -31,7 +31,7 @@ Result<CredentialCache::Shared> CredentialCache::Get() {
   return current_;
 }
 
-Result<bool> CredentialCache::Replace(const Credentials& refused) {
+Result<bool> CredentialCache::Replace(const Credentials& refused, bool insist) {
   if (refused.anonymous()) return false;
   std::unique_lock lock(mutex_);
   const auto replaced = [&] { return current_ && !current_->SameKeyAs(refused); };
@@ -40,8 +40,10 @@ Result<bool> CredentialCache::Replace(const Credentials& refused) {
     if (Cancelled()) return Fail(Code::kInterrupted, "interrupted");
     if (!loading_ && Now() >= last_load_ + kMinLoadInterval) {
       PCACHE_TRY(Load(lock));
-    } else {
+    } else if (insist || loading_) {
       loaded_.wait_for(lock, kCancelPollInterval);
+    } else {
+      break;
     }
   }
   if (!current_) return std::unexpected(last_error_);

@@ -22,8 +22,10 @@ class CredentialCache {
 
   [[nodiscard]] Result<Shared> Get();
 
-  // Reloads because a server refused `refused`. Returns whether there are now different ones.
-  [[nodiscard]] Result<bool> Replace(const Credentials& refused);
+  // Reloads because a server refused `refused`, and returns whether there are now different ones.
+  // Reloads are spaced out: just after one, this waits for the next if `insist`, or else does
+  // nothing.
+  [[nodiscard]] Result<bool> Replace(const Credentials& refused, bool insist);
 
  private:
   [[nodiscard]] bool Usable() const;

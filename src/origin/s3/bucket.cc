@@ -98,8 +98,21 @@ Result<Reply> Bucket::HeadReply(std::string_view key) {
     if (reply.ok()) reply = PCACHE_TRY(Send(head));
   }
   if (reply.ok()) return reply;
-  if (CannotExist(reply)) return Fail(Code::kNotFound, "no such key");
+  if (CannotExist(reply) || (reply.forbidden() && PCACHE_TRY(IsUnlisted(key)))) {
+    return Fail(Code::kNotFound, "no such key");
+  }
   return Refusal(reply);
+}
+
+// AWS answers 403 for a missing key unless the caller may list, and a right to list that is limited
+// to a prefix may not count. A listing tells the two apart.
+Result<bool> Bucket::IsUnlisted(std::string_view key) {
+  const std::string stored = StoredKey(key);
+  const Reply reply = PCACHE_TRY(
+      Send({.query = {{"encoding-type", "url"}, {"max-keys", "1"}, {"prefix", stored}}}));
+  const auto listing = ParseListing(reply.body);
+  if (!reply.ok() || !listing) return false;
+  return listing->objects.empty() ? !listing->truncated : listing->objects.front().key > stored;
 }
 
 Result<Object> Bucket::Head(std::string_view key) {
@@ -134,9 +147,10 @@ Result<Reply> Bucket::AttemptCorrecting(const Call& call) {
     const std::string region = CurrentRegion();
     Reply reply = PCACHE_TRY(Attempt(call, **credentials, region));
     if (reply.ok() || corrections == kMaxCorrections) return reply;
+    const bool bad_credentials = !reply.error.code.empty() && !reply.forbidden();
     const bool corrected =
         LearnRegion(reply, region) ||
-        (reply.unauthorized() && PCACHE_TRY(credentials_.Replace(**credentials)));
+        (reply.unauthorized() && PCACHE_TRY(credentials_.Replace(**credentials, bad_credentials)));
     if (!corrected) return reply;
     meter_.Answered();
     meter_.CountRetry();

@@ -72,6 +72,7 @@ class Bucket {
   [[nodiscard]] Health health() const { return meter_.Snapshot(); }
 
  private:
+  [[nodiscard]] Result<bool> IsUnlisted(std::string_view key);
   [[nodiscard]] Result<Reply> AttemptCorrecting(const Call& call);
   [[nodiscard]] Result<Reply> Attempt(const Call& call, const aws::Credentials& credentials,
                                       const std::string& region);

@@ -25,7 +25,9 @@ class RangeReceiver final : public http::Receiver {
     if (range.starts_with(kUnit)) {
       start = http::ParseCount(range.substr(kUnit.size(), range.find('-') - kUnit.size()));
     } else if (response.status == http::kOk) {
-      start = 0;
+      // The whole object, unless it is too short for that: then it is some range, unlabelled.
+      const uint64_t length = http::ParseCount(response.header("content-length")).value_or(end_);
+      if (length >= end_ || next_ == 0) start = 0;
     }
     if (!start || *start > next_) return Fail(Code::kUnavailable, "the answer holds another range");
     position_ = *start;

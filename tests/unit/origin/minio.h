@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "origin/s3/settings.h"
+#include "support/scratch.h"
+
+namespace pcache::testing {
+
+// A real MinIO server on loopback, started once for the whole program.
+class Minio {
+ public:
+  // Null if there is no minio on PATH.
+  static const Minio* Shared();
+
+  explicit Minio(const std::string& program);
+  ~Minio();
+  Minio(const Minio&) = delete;
+  Minio& operator=(const Minio&) = delete;
+
+  // For a prefix of a new, empty bucket.
+  [[nodiscard]] origin::s3::Settings NewBucket(const std::string& prefix = "") const;
+
+ private:
+  [[nodiscard]] bool Start(const std::string& program);
+
+  TempDir directory_;
+  pid_t pid_ = 0;
+  std::string endpoint_;
+};
+
+// A loopback port that was free a moment ago.
+[[nodiscard]] int FreePort();
+
+}  // namespace pcache::testing
+
+#define PCACHE_REQUIRE_MINIO()                       \
+  if (::pcache::testing::Minio::Shared() == nullptr) \
+  GTEST_SKIP() << "NOT TESTED: minio is not on PATH; scripts/test puts it there"
