@@ -4,11 +4,21 @@ import subprocess
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
+from urllib.request import urlopen
 
 from bench.origin import BUCKET, Origin
 from bench.systems import SEAWEEDFS, Mount, System, daemon, release, serve
 from tests.e2e.support.s3_server import ACCESS_KEY, REGION, SECRET_KEY, free_port
 from tests.e2e.support.waiting import wait_until
+
+
+def takes_writes(master: str) -> bool:
+    """A new master makes no volumes for its first 15 s or so."""
+    try:
+        with urlopen(f"http://{master.rpartition('.')[0]}/dir/assign", timeout=30) as reply:
+            return b'"fid"' in reply.read()
+    except OSError:
+        return False
 
 
 class SeaweedFs(System):
@@ -51,14 +61,17 @@ class SeaweedFs(System):
         home.mkdir()
         command = ["weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={home}"]
         command += ["-filer", f"-filer.localSocket={home / 'socket'}", "-master.telemetry=false"]
-        command += ["-volume.max=100", "-master.volumeSizeLimitMB=4096"]
+        command += ["-master.peers=none", "-volume.max=100", "-master.volumeSizeLimitMB=4096"]
         addresses = {}
         for role in ("master", "volume", "filer"):
             port, grpc_port = free_port(), free_port()
             command += [f"-{role}.port={port}", f"-{role}.port.grpc={grpc_port}"]
             addresses[role] = f"127.0.0.1:{port}.{grpc_port}"
+            leftover = Path(f"/tmp/seaweedfs-{role}-grpc-{grpc_port}.sock")
+            self._cleanup.callback(leftover.unlink, missing_ok=True)
         self._cleanup.enter_context(daemon(command, home))
         wait_until((home / "socket").exists, "SeaweedFS", 90)
+        wait_until(lambda: takes_writes(addresses["master"]), "SeaweedFS's first volume", 90)
         self._shell(
             addresses,
             f"remote.configure -name=origin -type=s3 -s3.endpoint={self.origin.endpoint} "
