@@ -12,11 +12,11 @@ from tests.e2e.support.s3_server import ACCESS_KEY, REGION, SECRET_KEY, free_por
 from tests.e2e.support.waiting import wait_until
 
 
-def takes_writes(master: str) -> bool:
-    """A new master makes no volumes for its first 15 s or so."""
+def make_volumes(master: str) -> bool:
+    """Blocks for a new master's first 15 s or so, in which caching a large file would fail."""
     try:
-        with urlopen(f"http://{master.rpartition('.')[0]}/dir/assign", timeout=30) as reply:
-            return b'"fid"' in reply.read()
+        with urlopen(f"http://{master.rpartition('.')[0]}/vol/grow?count=7", timeout=60):
+            return True
     except OSError:
         return False
 
@@ -71,7 +71,7 @@ class SeaweedFs(System):
             self._cleanup.callback(leftover.unlink, missing_ok=True)
         self._cleanup.enter_context(daemon(command, home))
         wait_until((home / "socket").exists, "SeaweedFS", 90)
-        wait_until(lambda: takes_writes(addresses["master"]), "SeaweedFS's first volume", 90)
+        wait_until(lambda: make_volumes(addresses["master"]), "SeaweedFS's volumes", 90)
         self._shell(
             addresses,
             f"remote.configure -name=origin -type=s3 -s3.endpoint={self.origin.endpoint} "
