@@ -120,8 +120,8 @@ Result<Credentials> AssumeRoleWithWebIdentity(http::Client& client, const Sts& s
 
 Result<std::string> ContainerCredentialsUrl(const Values& environment) {
   const std::string relative = environment.Get("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
-  const std::string url = relative.empty() ? environment.Get("AWS_CONTAINER_CREDENTIALS_FULL_URI")
-                                           : fmt::format("http://{}{}", kContainerAgent, relative);
+  std::string url = relative.empty() ? environment.Get("AWS_CONTAINER_CREDENTIALS_FULL_URI")
+                                     : fmt::format("http://{}{}", kContainerAgent, relative);
   if (url.empty()) return url;
   const auto parsed = http::ParseUrl(url);
   if (parsed && url.contains("://") &&

@@ -23,11 +23,6 @@ class DiscardBody final : public http::Receiver {
   Result<bool> Take(ByteView /*bytes*/) override { return false; }
 };
 
-bool CannotExist(const Reply& reply) {
-  return reply.no_such_key() || reply.error.code == "XMinioInvalidObjectName" ||
-         reply.error.code == "InvalidObjectName" || reply.error.code == "KeyTooLongError";
-}
-
 }  // namespace
 
 Bucket::Bucket(Settings settings)
@@ -98,7 +93,7 @@ Result<Reply> Bucket::HeadReply(std::string_view key) {
     if (reply.ok()) reply = PCACHE_TRY(Send(head));
   }
   if (reply.ok()) return reply;
-  if (CannotExist(reply) || (reply.forbidden() && PCACHE_TRY(IsUnlisted(key)))) {
+  if (reply.no_such_key() || (reply.forbidden() && PCACHE_TRY(IsUnlisted(key)))) {
     return Fail(Code::kNotFound, "no such key");
   }
   return Refusal(reply);
@@ -162,9 +157,12 @@ Result<Reply> Bucket::Attempt(const Call& call, const aws::Credentials& credenti
   const http::Request request = SignedRequest(call, credentials, region);
   PCACHE_TRY(throttle_.Enter());
   Result<http::Response> response = client_.Send(request);
-  Reply reply = response ? Interpret(*std::move(response)) : Reply();
+  if (!response) {
+    throttle_.Leave(/*throttled=*/false);
+    return std::unexpected(std::move(response).error());
+  }
+  Reply reply = Interpret(*std::move(response));
   throttle_.Leave(reply.throttled());
-  if (!response) return std::unexpected(std::move(response).error());
 
   if (!reply.ok()) {
     reply.credentials_source = credentials.source;

@@ -126,8 +126,10 @@ bool Reply::unsupported() const {
 }
 
 bool Reply::no_such_key() const {
-  return status == http::kNotFound &&
-         (error.code == "NoSuchKey" || (error.code.empty() && body.empty()));
+  if (status == http::kNotFound)
+    return error.code == "NoSuchKey" || (error.code.empty() && body.empty());
+  return OneOf(error.code, {"InvalidObjectName", "KeyTooLongError", "XMinioInvalidObjectName",
+                            "XMinioInvalidResourceName"});
 }
 
 bool Reply::precondition_failed() const {

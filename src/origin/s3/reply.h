@@ -21,6 +21,7 @@ struct Reply : http::Response {
   [[nodiscard]] bool forbidden() const { return error.code == "AccessDenied"; }
   // The service does not know a header or parameter that was sent.
   [[nodiscard]] bool unsupported() const;
+  // The key is missing, or is one that the service could never hold.
   [[nodiscard]] bool no_such_key() const;
   [[nodiscard]] bool precondition_failed() const;
 };

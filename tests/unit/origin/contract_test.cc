@@ -207,9 +207,10 @@ TEST_P(OriginContract, PatchesALargeObjectInPlace) {
 }
 
 TEST_P(OriginContract, ServesManyThreads) {
-  std::vector<std::jthread> threads(16);
-  for (size_t i = 0; i < threads.size(); ++i) {
-    threads[i] = std::jthread([this, key = fmt::format("d/{}", i)] {
+  std::vector<std::jthread> threads;
+  threads.reserve(16);
+  for (int i = 0; i < 16; ++i) {
+    threads.emplace_back([this, key = fmt::format("d/{}", i)] {
       const Object object = Must(origin_->Put(UploadOf(key, key, "", key)));
       EXPECT_EQ(Must(ReadText(*origin_, object, {0, key.size()})), key);
     });

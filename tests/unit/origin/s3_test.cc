@@ -78,6 +78,11 @@ TEST_F(S3Origin, TheRootsMarkerIsNotTheBucket) {
   EXPECT_EQ(origin_->health().requests, 0);
 }
 
+TEST_F(S3Origin, AnOddKeyIsNotTidiedIntoAnother) {
+  Must(origin_->Put(UploadOf("f", "x")));
+  EXPECT_TRUE(FailsWith(origin_->Head("d/../f"), Code::kNotFound));
+}
+
 TEST_F(S3Origin, AppendingUploadsOnlyTheLastPart) {
   const std::string bytes = RandomBytes(25 * kMiB, 4) + "line\n";
   origin::Upload upload = UploadOf("log", bytes);
