@@ -268,4 +268,4 @@ def test_status_says_whether_the_origin_honours_preconditions(mount, proxy, hono
     fs = mount()
     (fs / "a").write_bytes(b"a")
     fs.persist()
-    assert fs.status()["origin"]["preconditions"] == ("honoured" if honoured else "ignored")
+    assert fs.status()["origin"]["preconditions"] == ("enforced" if honoured else "emulated")
