@@ -52,10 +52,10 @@ fuse_entry_out OfferNode(Session& session, NodeId directory, const DirectoryHand
 }  // namespace
 
 Result<Reply> OpenDirectory(Session& session, Request& request) {
-  if (!session.refusals.TakeRetry(request.header()) &&
-      !PCACHE_TRY(KernelIsCurrent(session, request.node()))) {
+  const bool retry = session.refusals.IsRetry(request.header());
+  session.refusals.Remove(request.header());
+  if (!retry && !PCACHE_TRY(KernelIsCurrent(session, request.node())))
     return Refuse(session, request);
-  }
   return Reply::Of(OpenOut{.handle = session.directories.Add(std::make_shared<DirectoryHandle>())});
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "fuse/session.h"
 #include "fuse/wire/message.h"
 
@@ -69,7 +67,7 @@ Result<Reply> ReleaseDirectory(Session& session, Request& request);
 // locks.cc
 Result<Reply> TestLock(Session& session, Request& request);
 Result<Reply> SetLock(Session& session, Request& request);
-// Takes the owners that LockOwners::BeginRelease returned.
-void EndLocks(Session& session, std::span<const LockOwner> owners);
+// Completes what LockOwners::BeginRelease began.
+[[nodiscard]] Status EndLocks(Session& session, const LockOwner& owner);
 
 }  // namespace pcache::fuse

@@ -74,6 +74,10 @@ Result<Reply> Write(Session& session, Request& request) {
   const bool from_mapping = (in.write_flags & FUSE_WRITE_CACHE) != 0;
   const bool direct = handle->mode == IoMode::kDirect && !from_mapping;
   if (!direct) session.nodes.NotePagesCached(handle->node);
+  // Newer kernels do this themselves. A mapping's dirty page would later overwrite these bytes.
+  if (direct && !session.features.map_direct_files && session.nodes.HasPages(handle->node)) {
+    PCACHE_TRY(session.notifier.DropPages(handle->node, {.offset = in.offset, .length = in.size}));
+  }
   // The kernel puts an append at the end that it knows of, which another client may have moved.
   const bool appends = (in.flags & O_APPEND) != 0 && !from_mapping &&
                        in.offset == PCACHE_TRY(session.nodes.Get(handle->node)).told.size;
@@ -90,7 +94,7 @@ Result<Reply> Write(Session& session, Request& request) {
     session.nodes.NotePagesDropped(handle->node, kNoPagesVersion);
     session.notifier.Recheck(handle->node);
   }
-  // Older kernels leave a reader's pages alone, and its last one would show zeros for these bytes.
+  // A reader's pages lack these bytes: once the size grows, its last page would show zeros.
   if (direct && in.size > 0 && session.nodes.HasPages(handle->node)) {
     const ByteRange written{.offset = offset, .length = in.size};
     const Status dropped =

@@ -3,7 +3,6 @@
 #include <cerrno>
 
 #include "base/cancel.h"
-#include "base/log.h"
 #include "fuse/handlers/handlers.h"
 
 namespace pcache::fuse {
@@ -111,14 +110,11 @@ Result<Reply> SetLock(Session& session, Request& request) {
   return Reply{};
 }
 
-void EndLocks(Session& session, std::span<const LockOwner> owners) {
-  for (const LockOwner& owner : owners) {
-    const Status ended = session.client.SetLock(
-        owner.ino, {.type = LockType::kUnlock, .flock = owner.flock, .owner = owner.id},
-        /*wait=*/false);
-    if (!ended) LogError("end the locks on inode {}: {}", owner.ino, ended.error().message);
-    session.lock_owners.Released(owner);
-  }
+Status EndLocks(Session& session, const LockOwner& owner) {
+  const client::FileLock all{.type = LockType::kUnlock, .flock = owner.flock, .owner = owner.id};
+  Status ended = session.client.SetLock(owner.ino, all, /*wait=*/false);
+  session.lock_owners.Released(owner);
+  return ended;
 }
 
 }  // namespace pcache::fuse

@@ -82,46 +82,36 @@ Result<std::shared_ptr<client::File>> OpenFile(Session& session, NodeId id, cons
   return PCACHE_TRY(session.client.Open(known.ref, access));
 }
 
-}  // namespace
-
-Result<Reply> Open(Session& session, Request& request) {
-  const auto in = PCACHE_TRY(request.Take<fuse_open_in>());
-  const NodeId id = request.node();
+// Fails with kStale if the open should be made again, on whatever the path now leads to. A retry
+// is the kernel's last attempt, so it makes do with the node that it has.
+Result<OpenOut> OpenNode(Session& session, NodeId id, const fuse_open_in& in, bool retry) {
+  const auto stale = [] { return Fail(Code::kStale, "the kernel's node is out of date"); };
   const ChangeLog::Ticket ticket = session.changes.ticket();
-  const bool retry = session.refusals.TakeRetry(request.header());
   const bool current = retry || PCACHE_TRY(KernelIsCurrent(session, id));
   const KnownNode known = PCACHE_TRY(session.nodes.Get(id));
+  const bool needs_fresh_node = WritesTo(in.flags) && known.backing != 0;
+  if (needs_fresh_node) session.nodes.Retire(id);
+  if (!retry && (!current || needs_fresh_node)) return stale();
 
   const auto handle = std::make_shared<FileHandle>();
   handle->node = id;
   handle->ino = known.ref.ino;
   handle->writable = WritesTo(in.flags);
-  const Ino to_write = handle->writable ? handle->ino : 0;
-  if (handle->writable && known.backing != 0) {
-    session.nodes.Retire(id);
-    if (!retry) return Refuse(session, request, to_write);
-  }
-  if (!current) return Refuse(session, request, to_write);
-
-  Result<std::shared_ptr<client::File>> file = OpenFile(session, id, known, handle->writable);
-  if (!file && MeansGone(file.error())) {
-    return retry ? Reply::Errno(ENOENT) : Refuse(session, request, to_write);
-  }
-  handle->file = PCACHE_TRY(std::move(file));
+  handle->file = PCACHE_TRY(OpenFile(session, id, known, handle->writable));
   const client::Attributes attributes = PCACHE_TRY(handle->file->GetAttributes());
   handle->opened_version = attributes.data_version;
-  if (!session.nodes.Observe(id, attributes) && !retry) return Refuse(session, request, to_write);
+  if (!session.nodes.Observe(id, attributes) && !retry) return stale();
 
   if (!handle->writable) {
     if (const BackingId backing = TryPassthrough(session, *handle, known, attributes.size)) {
       handle->mode = IoMode::kPassthrough;
-      return Reply::Of(Publish(session, handle, backing));
+      return Publish(session, handle, backing);
     }
   }
   const bool truncates = (in.flags & O_TRUNC) != 0;
   if (!TryPlain(session, *handle, known, PlainModeFor(session.features, in.flags, truncates))) {
     session.nodes.Retire(id);
-    return retry ? Reply::Errno(ETXTBSY) : Refuse(session, request, to_write);
+    return retry ? Fail(Code::kConflict, "passthrough handles hold the node") : stale();
   }
   if (truncates) {
     const bool privileged = (in.open_flags & FUSE_OPEN_KILL_SUIDGID) == 0;
@@ -132,7 +122,24 @@ Result<Reply> Open(Session& session, Request& request) {
     handle->emptied_cache = false;  // Truncation has accounted for the pages.
   }
   if (session.changes.ReportedSince(ticket, known.ref)) session.notifier.Recheck(id);
-  return Reply::Of(Publish(session, handle, 0));
+  return Publish(session, handle, 0);
+}
+
+}  // namespace
+
+Result<Reply> Open(Session& session, Request& request) {
+  const auto in = PCACHE_TRY(request.Take<fuse_open_in>());
+  const bool retry = session.refusals.IsRetry(request.header());
+  const Result<OpenOut> opened = OpenNode(session, request.node(), in, retry);
+  const bool gone = !opened && MeansGone(opened.error());
+  if (gone && !retry) {
+    const Ino to_write = WritesTo(in.flags) ? PCACHE_TRY(session.nodes.Ref(request.node())).ino : 0;
+    return Refuse(session, request, to_write);
+  }
+  session.refusals.Remove(request.header());
+  if (gone) return Reply::Errno(ENOENT);
+  if (Is(opened, Code::kConflict)) return Reply::Errno(ETXTBSY);
+  return Reply::Of(PCACHE_TRY(opened));
 }
 
 Result<Reply> Create(Session& session, Request& request) {
@@ -157,8 +164,12 @@ Result<Reply> Create(Session& session, Request& request) {
   handle->writable = true;
   handle->opened_version = created.node.attributes.data_version;
   handle->file = std::move(created.file);
-  // The directory is locked, so nobody can have reached the new node for passthrough.
-  PCACHE_CHECK(session.nodes.OpenPlain(entry.nodeid, /*drops_pages=*/false));
+  if (!session.nodes.OpenPlain(entry.nodeid, /*drops_pages=*/false)) {
+    // Another client has already filled it and moved it to where a reader found it.
+    session.nodes.Forget(entry.nodeid, 1);
+    return Refuse(session, request);
+  }
+  session.refusals.Remove(request.header());
   return Reply::Of(entry, Publish(session, handle, 0));
 }
 
@@ -167,7 +178,11 @@ Result<Reply> Flush(Session& session, Request& request) {
   const auto handle = PCACHE_TRY(session.files.Get(in.fh));
   NoteUse(session, *handle);
   const Status flushed = handle->writable ? handle->file->Flush() : Status();
-  EndLocks(session, session.lock_owners.BeginRelease({.ino = handle->ino, .id = in.lock_owner}));
+  const LockOwner owner{.ino = handle->ino, .id = in.lock_owner};
+  if (session.lock_owners.BeginRelease(owner) && !EndLocks(session, owner)) {
+    // Probably interrupted, which RELEASE cannot be.
+    PCACHE_TRY(session.lock_owners.Add(owner, in.fh));
+  }
   PCACHE_TRY(flushed);
   return Reply{};
 }
@@ -185,7 +200,10 @@ Result<Reply> Release(Session& session, Request& request) {
   if (const Status flushed = handle->writable ? handle->file->Flush() : Status(); !flushed) {
     LogError("commit inode {} after its last close: {}", handle->ino, flushed.error().message);
   }
-  EndLocks(session, owners);
+  for (const LockOwner& owner : owners) {
+    const Status ended = EndLocks(session, owner);
+    if (!ended) LogError("end the locks on inode {}: {}", owner.ino, ended.error().message);
+  }
   return Reply{};
 }
 

@@ -26,11 +26,10 @@ Status LockOwners::Add(const LockOwner& owner, HandleId handle) {
   return {};
 }
 
-std::vector<LockOwner> LockOwners::BeginRelease(const LockOwner& owner) {
+bool LockOwners::BeginRelease(const LockOwner& owner) {
   const std::scoped_lock lock(mutex_);
   const auto found = owners_.find(owner);
-  if (found == owners_.end() || std::exchange(found->second.releasing, true)) return {};
-  return {owner};
+  return found != owners_.end() && !std::exchange(found->second.releasing, true);
 }
 
 std::vector<LockOwner> LockOwners::BeginRelease(Ino ino, HandleId handle) {

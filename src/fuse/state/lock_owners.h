@@ -27,8 +27,8 @@ class LockOwners {
   // would otherwise take the new one with it.
   [[nodiscard]] Status Add(const LockOwner& owner, HandleId handle);
 
-  // Each returns the owners whose locks the caller must end, and then pass to Released.
-  [[nodiscard]] std::vector<LockOwner> BeginRelease(const LockOwner& owner);
+  // Each says whose locks, if anyone's, the caller must end and then pass to Released.
+  [[nodiscard]] bool BeginRelease(const LockOwner& owner);
   [[nodiscard]] std::vector<LockOwner> BeginRelease(Ino ino, HandleId handle);
   void Released(const LockOwner& owner);
 

@@ -36,18 +36,16 @@ void Refusals::NoteLookup(const fuse_in_header& lookup, NodeId found) {
   refusal->second.expires = Now() + kRetryWindow;
 }
 
-bool Refusals::TakeRetry(const fuse_in_header& open) {
+bool Refusals::IsRetry(const fuse_in_header& open) const {
   const std::scoped_lock lock(mutex_);
   const auto refusal = by_caller_.find(CallerOf(open));
-  if (refusal == by_caller_.end()) return false;
-  const bool retry = refusal->second.node == open.nodeid && Now() <= refusal->second.expires;
-  // A writer stays awaited until it is counted among the node's handles.
-  if (retry && refusal->second.to_write != 0) {
-    refusal->second.node = 0;
-  } else {
-    by_caller_.erase(refusal);
-  }
-  return retry;
+  return refusal != by_caller_.end() && refusal->second.node == open.nodeid &&
+         Now() <= refusal->second.expires;
+}
+
+void Refusals::Remove(const fuse_in_header& open) {
+  const std::scoped_lock lock(mutex_);
+  by_caller_.erase(CallerOf(open));
 }
 
 bool Refusals::AwaitsWriter(Ino ino) const {

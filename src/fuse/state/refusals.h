@@ -18,7 +18,9 @@ class Refusals {
   void Add(const fuse_in_header& refused, Ino to_write);
   // Follows the caller's walk along the path. `found` is 0 where it ends in failure.
   void NoteLookup(const fuse_in_header& lookup, NodeId found);
-  [[nodiscard]] bool TakeRetry(const fuse_in_header& open);
+  [[nodiscard]] bool IsRetry(const fuse_in_header& open) const;
+  // Call when an open has been answered with anything but a refusal.
+  void Remove(const fuse_in_header& open);
 
   // Whether a writer is on its way back, and would be shut out by a passthrough handle.
   [[nodiscard]] bool AwaitsWriter(Ino ino) const;

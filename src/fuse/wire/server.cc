@@ -167,7 +167,7 @@ void Server::Serve(Thread& self, Request& request, ByteBuffer buffer) {
   self.unique = 0;
   ++free_threads_;
   if (!waits_for_lock) busy_bytes_ -= footprint;
-  has_room_.notify_one();
+  has_room_.notify_all();
   if (resident_bytes_ > memory_bytes_) {
     resident_bytes_ -= std::exchange(self.resident_bytes, 0);
     lock.unlock();
