@@ -9,6 +9,10 @@
 namespace pcache::fuse {
 namespace {
 
+// Direct reads that average less than this are slower than reads through the page cache.
+constexpr uint64_t kSmallReadBytes = 32 * kKiB;
+constexpr uint64_t kReadsToJudgeBy = 64;
+
 struct DataChange {
   uint64_t size = 0;  // What the kernel will make the file's size, at least or exactly.
   bool truncates = false;
@@ -32,6 +36,20 @@ Status ChangeData(Session& session, FileHandle& handle, const DataChange& what, 
   return {};
 }
 
+// A handle's mode is fixed, so what this learns is for the file's next open.
+void NoteRead(Session& session, FileHandle& handle, const fuse_read_in& in) {
+  // Only reads that go round the page cache name their owner.
+  const bool fills_pages = (in.read_flags & FUSE_READ_LOCKOWNER) == 0;
+  if (fills_pages) session.nodes.NotePagesCached(handle.node);
+  if (handle.mode != IoMode::kDirect) return;
+  const uint64_t reads = ++handle.direct_reads;
+  const uint64_t bytes = handle.direct_read_bytes += in.size;
+  // The kernel empties the page cache each time a direct handle is mapped.
+  if (fills_pages || (reads >= kReadsToJudgeBy && bytes / reads < kSmallReadBytes)) {
+    session.nodes.NotePagesWanted(handle.node);
+  }
+}
+
 Result<std::shared_ptr<FileHandle>> UseHandle(Session& session, HandleId id) {
   auto handle = PCACHE_TRY(session.files.Get(id));
   NoteUse(session, *handle);
@@ -51,8 +69,7 @@ Result<Reply> Read(Session& session, Request& request) {
   const auto in = PCACHE_TRY(request.Take<fuse_read_in>());
   if (in.size > request.scratch().size()) return Fail(Code::kInvalid, "the read is too large");
   const auto handle = PCACHE_TRY(UseHandle(session, in.fh));
-  // Only reads that go round the page cache name their owner.
-  if ((in.read_flags & FUSE_READ_LOCKOWNER) == 0) session.nodes.NotePagesCached(handle->node);
+  NoteRead(session, *handle, in);
 
   if (handle->descriptor) {
     const client::Attributes now = PCACHE_TRY(handle->file->GetAttributes());

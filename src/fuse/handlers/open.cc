@@ -10,6 +10,8 @@ namespace {
 
 // For smaller files, asking the worker for a descriptor costs more than it saves.
 constexpr uint64_t kMinBorrowedBytes = kMiB;
+// Smaller files are more often read again than read once, and then pages cost nothing.
+constexpr uint64_t kMinDirectReadBytes = 32 * kMiB;
 
 bool WritesTo(uint32_t flags) { return (flags & O_ACCMODE) != O_RDONLY || (flags & O_TRUNC) != 0; }
 
@@ -20,6 +22,13 @@ IoMode PlainModeFor(const Features& features, uint32_t flags, bool starts_empty)
   const bool direct =
       access == O_WRONLY || (access == O_RDWR && starts_empty && features.map_direct_files);
   return direct ? IoMode::kDirect : IoMode::kCached;
+}
+
+// The cache file is in the page cache already. Reading it directly saves filling a second copy.
+bool ReadsDirectly(const Features& features, const FileHandle& handle, const KnownNode& known,
+                   uint64_t size) {
+  return handle.descriptor && size >= kMinDirectReadBytes && features.map_direct_files &&
+         !known.wants_pages;
 }
 
 // The cache file, if it holds exactly the version that the handle was opened at.
@@ -59,7 +68,7 @@ OpenOut Publish(Session& session, std::shared_ptr<FileHandle> handle, BackingId 
   uint32_t flags = 0;
   if (handle->mode == IoMode::kPassthrough) flags |= kOpenPassthrough;
   if (handle->mode == IoMode::kDirect) flags |= FOPEN_DIRECT_IO;
-  if (handle->mode == IoMode::kCached && !handle->emptied_cache) flags |= FOPEN_KEEP_CACHE;
+  if (handle->mode != IoMode::kPassthrough && !handle->emptied_cache) flags |= FOPEN_KEEP_CACHE;
   // A reader's close has nothing to do, unless it is to end locks taken through another handle.
   if (!handle->writable && !session.lock_owners.Any(handle->ino)) flags |= FOPEN_NOFLUSH;
   return {.handle = session.files.Add(std::move(handle)), .flags = flags, .backing = backing};
@@ -68,7 +77,9 @@ OpenOut Publish(Session& session, std::shared_ptr<FileHandle> handle, BackingId 
 // Counts the handle as a plain one. False if passthrough has taken the node.
 bool TryPlain(Session& session, FileHandle& handle, const KnownNode& known, IoMode mode) {
   handle.mode = mode;
-  handle.emptied_cache = mode == IoMode::kDirect || known.pages_version != handle.opened_version;
+  // A direct writer would otherwise have to drop pages with every write.
+  handle.emptied_cache =
+      (mode == IoMode::kDirect && handle.writable) || known.pages_version != handle.opened_version;
   return session.nodes.OpenPlain(handle.node, handle.emptied_cache);
 }
 
@@ -109,7 +120,10 @@ Result<OpenOut> OpenNode(Session& session, NodeId id, const fuse_open_in& in, bo
     }
   }
   const bool truncates = (in.flags & O_TRUNC) != 0;
-  if (!TryPlain(session, *handle, known, PlainModeFor(session.features, in.flags, truncates))) {
+  const IoMode mode = ReadsDirectly(session.features, *handle, known, attributes.size)
+                          ? IoMode::kDirect
+                          : PlainModeFor(session.features, in.flags, truncates);
+  if (!TryPlain(session, *handle, known, mode)) {
     session.nodes.Retire(id);
     return retry ? Fail(Code::kConflict, "passthrough handles hold the node") : stale();
   }

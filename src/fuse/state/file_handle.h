@@ -14,7 +14,7 @@ enum class IoMode : uint8_t {
   kPassthrough,  // The kernel reads the cache file itself.
 };
 
-// An open regular file. Only `emptied_cache` changes once the kernel has it.
+// An open regular file. Only the atomics change once the kernel has it.
 struct FileHandle {
   NodeId node = 0;
   Ino ino = 0;
@@ -23,6 +23,8 @@ struct FileHandle {
   uint64_t opened_version = 0;  // The data_version at the time of the open.
   // Opening it made the kernel drop the node's pages, and the node table has yet to be told.
   std::atomic<bool> emptied_cache = false;
+  std::atomic<uint64_t> direct_reads = 0;
+  std::atomic<uint64_t> direct_read_bytes = 0;
 
   std::shared_ptr<client::File> file;
   // The bytes of `opened_version`, when reads can be answered straight from the cache file.

@@ -193,6 +193,11 @@ void NodeTable::NotePagesCached(NodeId id) {
   if (KnownNode* node = NodeOrNull(id)) node->has_pages = true;
 }
 
+void NodeTable::NotePagesWanted(NodeId id) {
+  const std::scoped_lock lock(mutex_);
+  if (KnownNode* node = NodeOrNull(id)) node->wants_pages = true;
+}
+
 void NodeTable::NotePagesDropped(NodeId id, uint64_t data_version) {
   const std::scoped_lock lock(mutex_);
   if (KnownNode* node = NodeOrNull(id)) node->pages_version = data_version;

@@ -47,6 +47,7 @@ struct KnownNode {
   bool pages_follow_edits = false;  // The running edits began from `pages_version`.
 
   bool has_pages = false;
+  bool wants_pages = false;  // A direct reader turned out to map it, or to read it in small pieces.
   bool times_expired = false;  // The kernel will ask for times and links before it reports them.
   // Its file has moved on to another node. It keeps the old content for whoever has it open.
   bool retired = false;
@@ -98,6 +99,7 @@ class NodeTable {
   void ExpireTimes(NodeId id);
   [[nodiscard]] bool HasPages(NodeId id) const;
   void NotePagesCached(NodeId id);
+  void NotePagesWanted(NodeId id);
   void NotePagesDropped(NodeId id, uint64_t data_version);
 
   // Returns the node's inode number.
