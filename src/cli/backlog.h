@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "cli/json.h"
+#include "cli/mount_table.h"
+#include "client/client.h"
+#include "proto/master.pb.h"
+
+// Waiting for the origin to catch up, and telling the user what it still lacks.
+namespace pcache::cli {
+
+// Hurries the changes made so far at or under `node`, and follows them until they are persisted or
+// `deadline` passes. Returns what is left. Shows progress, and why uploads fail.
+[[nodiscard]] Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mount,
+                                                 const client::NodeRef& node, bool sparse,
+                                                 Instant deadline);
+
+[[nodiscard]] inline bool IsEmpty(const pb::Backlog& backlog) {
+  return backlog.operations() == 0 && backlog.withheld() == 0;
+}
+
+// "3 changes (1.0 GiB), 1 failing"
+[[nodiscard]] std::string Summarise(const pb::Backlog& backlog);
+// One line for each item that the backlog names.
+[[nodiscard]] std::vector<std::string> Itemise(const pb::Backlog& backlog, const MountEntry& mount);
+[[nodiscard]] std::string Describe(const pb::Incident& incident, const MountEntry& mount);
+
+// The conflicts and losses at or under `path`.
+[[nodiscard]] Result<std::vector<pb::Incident>> HarmUnder(client::Client& client,
+                                                          std::string_view path);
+
+// Paths in JSON are those of the namespace.
+[[nodiscard]] Json ToJson(const pb::Backlog& backlog);
+[[nodiscard]] Json ToJson(const pb::Incident& incident);
+
+}  // namespace pcache::cli

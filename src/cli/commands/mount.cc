@@ -1,0 +1,77 @@
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+#include <filesystem>
+
+#include "cli/commands/commands.h"
+#include "cli/daemon/plan.h"
+#include "cli/daemon/process.h"
+#include "cli/daemon/state_directory.h"
+#include "cli/output.h"
+#include "cli/session.h"
+
+namespace pcache::cli {
+namespace {
+
+// Clears the dead FUSE mounts at `directory`, and refuses a live PCache there.
+Status VacateMountPoint(const std::string& directory) {
+  while (true) {
+    const MountTable table = PCACHE_TRY(MountTable::Read());
+    const MountEntry& mount = table.Holding(directory);
+    if (mount.directory != directory || !mount.type.starts_with("fuse")) return {};
+    if (const auto pid = mount.is_pcache() ? DaemonOf(mount.state, kTimeToDie) : std::nullopt) {
+      return Fail(Code::kExists,
+                  "a PCache (pid {0}) is already mounted at {1}; run 'pcache umount {1}' first",
+                  *pid, directory);
+    }
+    // Unlike stat, statfs is never answered from the kernel's cache.
+    struct statfs ignored{};
+    if (statfs(directory.c_str(), &ignored) == 0 || (errno != ENOTCONN && errno != ECONNABORTED)) {
+      return Fail(Code::kExists, "{} already has a mount ({}); unmount that or choose another",
+                  directory, mount.type);
+    }
+    PCACHE_TRY(ClearDeadMount(mount));
+  }
+}
+
+Status CheckMountPoint(const std::string& directory) {
+  struct stat status{};
+  if (stat(directory.c_str(), &status) != 0) {
+    if (errno != ENOENT) return FailErrno(errno, "mount point " + directory);
+    return Fail(Code::kNotFound, "mount point {} does not exist; create it with mkdir -p",
+                directory);
+  }
+  if (!S_ISDIR(status.st_mode)) {
+    return Fail(Code::kNotDirectory, "mount point {} is not a directory; give an empty directory",
+                directory);
+  }
+  if (geteuid() != 0 && access(directory.c_str(), W_OK | X_OK) != 0) {
+    return Fail(Code::kDenied, "you may not write in the mount point {}; choose one of your own",
+                directory);
+  }
+  if (std::error_code error; !std::filesystem::is_empty(directory, error) && !error) {
+    Warn("warning: {} is not empty; its files are hidden while it is mounted", directory);
+  }
+  return {};
+}
+
+Status RunMount(const Arguments& arguments) {
+  const MountPlan plan = PCACHE_TRY(PlanMount(arguments, PCACHE_TRY(MountTable::Read())));
+  PCACHE_TRY(VacateMountPoint(plan.directory));
+  PCACHE_TRY(CheckMountPoint(plan.directory));
+  return RunDaemon(plan);
+}
+
+}  // namespace
+
+Command MountCommand() {
+  return {.name = "mount",
+          .summary = "Mount s3://BUCKET/PREFIX, file:///DIR or a directory",
+          .operands = "SOURCE DIR",
+          .min_operands = 2,
+          .max_operands = 2,
+          .flags = MountFlags(),
+          .run = RunMount};
+}
+
+}  // namespace pcache::cli

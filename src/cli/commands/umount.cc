@@ -1,0 +1,155 @@
+#include <poll.h>
+#include <sys/syscall.h>
+
+#include "base/periodic.h"
+#include "cli/backlog.h"
+#include "cli/commands/commands.h"
+#include "cli/daemon/node.h"
+#include "cli/output.h"
+#include "cli/session.h"
+#include "fuse/mount.h"
+#include "rpc/daemon_methods.h"
+
+namespace pcache::cli {
+namespace {
+
+constexpr Duration kDefaultUmountTimeout = 5min;
+constexpr Duration kLingerTime = 10s;
+// Longer than the deadline that the daemon sets itself.
+constexpr Duration kDaemonExitTime = 30s;
+
+// Waits for everything to be persisted, and names what is not.
+Status Drain(client::Client& client, const MountEntry& mount, Instant deadline) {
+  pb::Backlog left;
+  // Persisting can queue more work, such as a conflict's copy, so one barrier is not enough.
+  while (true) {
+    PCACHE_TRY(AwaitPersisted(client, mount, client.root(), /*sparse=*/false, deadline));
+    left = PCACHE_TRY(client.GetBacklog(client.root(), {}));
+    if (left.operations() == 0 || Now() >= deadline) break;
+  }
+  for (const pb::Incident& incident : PCACHE_TRY(HarmUnder(client, "/"))) {
+    WarnLine(Describe(incident, mount));
+  }
+  if (IsEmpty(left)) return {};
+  for (const std::string& item : Itemise(left, mount)) Warn("not persisted: {}", item);
+  return Fail(Code::kUnavailable, "unmounted {} with {} not in the origin; {} has it all, and {}",
+              mount.directory, Summarise(left), mount.state,
+              left.operations() > 0 ? "uploads resume at the next mount"
+                                    : "'pcache persist --sparse' uploads it once mounted again");
+}
+
+Status Linger(rpc::Channel& daemon) {
+  pb::LingerRequest request;
+  request.set_duration_ns(kLingerTime.count());
+  PCACHE_TRY(daemon.Call(rpc::kLinger, request));
+  return {};
+}
+
+Status UnmountAndDrain(const Session& session, Instant deadline, bool& unmounted) {
+  const MountEntry& mount = session.mount();
+  PCACHE_TRY(Linger(session.daemon()));
+  const Periodic reminder("linger", [&] {
+    std::ignore = Linger(session.daemon());  // A daemon that is gone fails the drain as well.
+    return kLingerTime / 10;
+  });
+  const Status ended = fuse::Unmount(mount.directory, /*lazy=*/false);
+  if (Is(ended, Code::kWouldBlock)) {
+    return Fail(Code::kWouldBlock,
+                "{0} is busy: a program has a file or its working directory there. "
+                "'fuser -vm {0}' lists them",
+                mount.directory);
+  }
+  PCACHE_TRY(ended);
+  unmounted = true;
+  PCACHE_TRY(session.daemon().Call(rpc::kDetachMount, {}));
+  return Drain(session.client(), mount, deadline);
+}
+
+Status AwaitExit(const MountEntry& mount, const UniqueFd& process) {
+  pollfd exited{.fd = process.get(), .events = POLLIN};
+  // Without a handle on the process, as from another namespace, its lock has to tell.
+  const bool gone = process ? poll(&exited, 1, kDaemonExitTime / 1ms) == 1
+                            : !DaemonOf(mount.state, kDaemonExitTime);
+  if (gone) return {};
+  return Fail(Code::kUnavailable, "the daemon has not exited; see {}", LogPath(mount.state));
+}
+
+Status StopLiveMount(const MountTable& table, const MountEntry& mount, Instant deadline) {
+  auto session = PCACHE_TRY(Session::Open(table, mount));
+  const std::string served =
+      PCACHE_TRY(session->daemon().Call(rpc::kDaemonStatus, {})).mount().directory();
+  if (served != mount.directory && table.Holding(served).state == mount.state) {
+    return Fail(Code::kInvalid, "{} is a bind mount of {}; remove it with the system's umount",
+                mount.directory, served);
+  }
+  const UniqueFd process(
+      static_cast<int>(syscall(SYS_pidfd_open, DaemonOf(mount.state).value_or(0), 0)));
+
+  bool unmounted = false;
+  Status drained = UnmountAndDrain(*session, deadline, unmounted);
+  if (!unmounted) {
+    std::ignore = session->daemon().Call(rpc::kLinger, {});  // It would lapse by itself.
+    return drained;
+  }
+  if (Is(drained, Code::kInterrupted)) {
+    return Fail(Code::kInterrupted, "interrupted; what is not persisted resumes at the next mount");
+  }
+  // The daemon may close the connection before it replies; its exit is what counts.
+  std::ignore = session->daemon().Call(rpc::kStopDaemon, {});
+  session.reset();
+  PCACHE_TRY(AwaitExit(mount, process));
+  return drained;
+}
+
+// Success must mean "persisted" here too, so this process does the dead daemon's remaining work.
+Status FinishDeadMount(const MountEntry& mount, Instant deadline) {
+  if (access(StorePath(mount.state).c_str(), F_OK) != 0 && errno == ENOENT) return {};
+  SetLogLevel(LogLevel::kError);
+  const auto state = PCACHE_TRY(StateDirectory::Lock(mount.state));
+  const std::optional<pb::NodeSettings> settings = PCACHE_TRY(state->Load());
+  if (!settings) return {};
+  rpc::Dispatcher dispatcher;
+  const auto node =
+      PCACHE_TRY(Node::Start(*state, *settings, PCACHE_TRY(OpenOrigin(*settings)), dispatcher));
+  PCACHE_TRY(Drain(node->client(), mount, deadline));
+  return node->RecordStop();
+}
+
+Status RunUmount(const Arguments& arguments) {
+  const Instant deadline = Now() + PCACHE_TRY(arguments.Time("timeout", kDefaultUmountTimeout));
+  const MountTable table = PCACHE_TRY(MountTable::Read());
+  const std::string directory = PCACHE_TRY(table.Resolve(arguments.operands.front()));
+  const MountEntry& mount = table.Holding(directory);
+  if (!mount.is_pcache()) return Fail(Code::kNotFound, "no PCache is mounted at {}", directory);
+  if (mount.directory != directory) {
+    return Fail(Code::kNotFound, "{} is inside a mount; unmount {}", directory, mount.directory);
+  }
+  if (access(mount.state.c_str(), X_OK) != 0 && errno == EACCES) {
+    return Fail(Code::kDenied, "{} belongs to another user; run this as that user or as root",
+                directory);
+  }
+  if (DaemonOf(mount.state)) {
+    Status stopped = StopLiveMount(table, mount, deadline);
+    // A daemon that was just killed holds its lock for a moment longer.
+    const bool died = Is(stopped, Code::kUnavailable) &&
+                      PCACHE_TRY(MountTable::Read()).Holding(directory).state == mount.state &&
+                      !DaemonOf(mount.state, kTimeToDie);
+    if (!died) return stopped;
+  }
+  PCACHE_TRY(ClearDeadMount(mount));
+  return FinishDeadMount(mount, deadline);
+}
+
+}  // namespace
+
+Command UmountCommand() {
+  return {.name = "umount",
+          .summary = "Unmount, wait until everything is persisted, and stop the daemon",
+          .operands = "DIR",
+          .min_operands = 1,
+          .max_operands = 1,
+          .flags = {{"timeout", Flag::Kind::kText, "TIME", "How long to wait for uploads (5m)"}},
+          .run = RunUmount};
+}
+
+}  // namespace pcache::cli

@@ -1,0 +1,170 @@
+#include "cli/daemon/process.h"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <thread>
+
+#include "base/cancel.h"
+#include "cli/daemon/daemon.h"
+#include "cli/output.h"
+
+namespace pcache::cli {
+namespace {
+
+// Whatever hangs, the daemon is gone this long after it began to stop. That is no worse than
+// SIGKILL, which loses nothing that was closed.
+constexpr Duration kExitDeadline = 20s;
+constexpr Duration kTrimInterval = 10s;
+
+sigset_t StopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) {
+    // A signal that we were started to ignore, as by nohup, stays ignored.
+    struct sigaction inherited{};
+    sigaction(number, nullptr, &inherited);
+    if (number != SIGHUP || inherited.sa_handler != SIG_IGN) sigaddset(&signals, number);
+  }
+  return signals;
+}
+
+bool AwaitStopSignal(Duration wait) {
+  static const sigset_t kSignals = StopSignals();
+  const timespec timeout{.tv_sec = 0, .tv_nsec = wait.count()};
+  return sigtimedwait(&kSignals, nullptr, &timeout) > 0;
+}
+
+void PrepareProcess() {
+  // Blocked in every thread, so that only the main one takes them, when it is ready to.
+  const sigset_t signals = StopSignals();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  // glibc would make eight arenas for each core, and each keeps what its threads once used.
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): there are no threads yet.
+  mallopt(M_ARENA_MAX, 4);
+}
+
+void ExitAfter(Duration deadline) {
+  std::thread([deadline] {
+    std::this_thread::sleep_for(deadline);
+    LogError("could not stop in time; exiting. Unfinished work resumes at the next start");
+    _exit(1);
+  }).detach();
+}
+
+// `mounted` is called once the mount works. If it fails, the daemon stops.
+Status Serve(const MountPlan& plan, const std::function<Status()>& mounted) {
+  PrepareProcess();
+  const auto state = PCACHE_TRY(StateDirectory::Lock(plan.state));
+  SetLogLevel(plan.log_level);
+  if (!plan.foreground) LogToFile(LogPath(plan.state));
+
+  bool signalled = false;
+  std::unique_ptr<Daemon> daemon;
+  {
+    const CancelScope stoppable([&] { return signalled = signalled || AwaitStopSignal({}); });
+    daemon = PCACHE_TRY(Daemon::Start(plan, *state));
+  }
+  Status announced = daemon->Announce();
+  std::ignore = std::fflush(stdout);
+  if (announced) announced = mounted();
+
+  for (Instant trimmed = Now(); announced && !signalled && !daemon->Finished();) {
+    signalled = AwaitStopSignal(kCancelPollInterval);
+    if (Now() - trimmed < kTrimInterval) continue;
+    malloc_trim(0);
+    trimmed = Now();
+  }
+  LogInfo("stopping{}", signalled ? " on a signal" : "");
+  ExitAfter(kExitDeadline);
+  daemon->WindDown();
+  daemon.reset();
+  LogInfo("stopped");
+  return announced;
+}
+
+// Lets go of the terminal, or of the pipes that a caller is reading to their end.
+Status LeaveCaller(const MountPlan& plan) {
+  const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  // What the runtime prints on a crash belongs in the log.
+  const UniqueFd log(
+      open(LogPath(plan.state).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  if (!null || dup2(null.get(), STDIN_FILENO) < 0 || dup2(null.get(), STDOUT_FILENO) < 0 ||
+      dup2((log ? log : null).get(), STDERR_FILENO) < 0 || chdir("/") != 0) {
+    return FailErrno(errno, "cannot go into the background");
+  }
+  return {};
+}
+
+[[noreturn]] void BecomeDaemon(const MountPlan& plan, UniqueFd parent) {
+  setsid();
+  // Descriptors that the caller left open could keep other mounts busy and its pipes unfinished.
+  const auto kept = static_cast<unsigned>(parent.get());
+  close_range(STDERR_FILENO + 1, kept - 1, 0);
+  close_range(kept + 1, ~0U, 0);
+
+  const Status served = Serve(plan, [&]() -> Status {
+    PCACHE_TRY(LeaveCaller(plan));
+    if (write(parent.get(), "!", 1) != 1) return Fail(Code::kInterrupted, "mount was interrupted");
+    parent.Reset();
+    return {};
+  });
+  if (served) _exit(0);
+  WarnLine(served.error().message);
+  _exit(served.error().code == Code::kInvalid ? 2 : 1);
+}
+
+// With one of them closed, some other file would take its number and receive our messages.
+void OpenStandardStreams() {
+  UniqueFd filler(open("/dev/null", O_RDWR));
+  while (filler && filler.get() <= STDERR_FILENO) {
+    std::ignore = filler.Release();
+    filler.Reset(open("/dev/null", O_RDWR));
+  }
+}
+
+}  // namespace
+
+Status RunDaemon(const MountPlan& plan) {
+  OpenStandardStreams();
+  if (plan.foreground) return Serve(plan, [] { return Status(); });
+
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno(errno, "cannot start the daemon");
+  UniqueFd from_child(ends[0]);
+  UniqueFd to_parent(ends[1]);
+  std::ignore = std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child < 0) return FailErrno(errno, "cannot start the daemon");
+  if (child == 0) {
+    from_child.Reset();
+    BecomeDaemon(plan, std::move(to_parent));
+  }
+
+  to_parent.Reset();
+  if (char mounted = 0; read(from_child.get(), &mounted, 1) == 1) return {};
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (WIFSIGNALED(status)) {
+    return Fail(Code::kInternal, "the daemon died of signal {} while starting; see {}",
+                WTERMSIG(status), LogPath(plan.state));
+  }
+  // The child has said why.
+  return Fail(WEXITSTATUS(status) == 2 ? Code::kInvalid : Code::kIo, "");
+}
+
+}  // namespace pcache::cli
