@@ -1,5 +1,6 @@
 #pragma once
 
+#include "proto/common.pb.h"
 #include "proto/daemon.pb.h"
 #include "rpc/channel.h"
 

@@ -48,7 +48,9 @@ Result<std::unique_ptr<Daemon>> Daemon::Start(MountPlan plan, StateDirectory& st
     return Fail(Code::kInvalid, "state directory {} belongs to {}; choose another --state for {}",
                 state.path(), previous->link().url(), plan.node.link().url());
   }
-  if (previous) PCACHE_TRY(InheritCaches(*previous, plan.node));
+  if (previous && plan.node.cache_directories().empty()) {
+    *plan.node.mutable_cache_directories() = previous->cache_directories();
+  }
   if (plan.node.cache_directories().empty()) {
     plan.node.add_cache_directories(DefaultCachePath(state.path()));
   }
@@ -177,6 +179,7 @@ void Daemon::WindDown() {
     const auto left = AwaitPersisted(client, {.directory = plan_.directory, .root = "/"},
                                      client.root(), /*sparse=*/false, Now() + kLastUploadsTime);
     if (!left) LogWarning("cannot follow the last uploads: {}", left.error().message);
+    if (left && !IsEmpty(*left)) LogWarning("{} left for the next start", Summarise(*left));
   }
   if (const Status recorded = node_->RecordStop(); !recorded) {
     LogWarning("cannot record the stop: {}", recorded.error().message);

@@ -177,21 +177,4 @@ Result<MountPlan> PlanMount(const Arguments& arguments, const MountTable& table)
   return plan;
 }
 
-Status InheritCaches(const pb::NodeSettings& previous, pb::NodeSettings& next) {
-  if (next.cache_directories().empty()) {
-    *next.mutable_cache_directories() = previous.cache_directories();
-  }
-  if (previous.drained()) return {};
-  for (const std::string& directory : previous.cache_directories()) {
-    // One that is gone has nothing left to lose, and the loss will be reported by path.
-    const bool kept = std::ranges::count(next.cache_directories(), directory) > 0;
-    if (kept || access(directory.c_str(), F_OK) != 0) continue;
-    return Fail(Code::kInvalid,
-                "the last run's cache directory {0} may hold writes that are not in the origin; add "
-                "'--cache-dir {0}', and leave it out after a clean 'pcache umount'",
-                directory);
-  }
-  return {};
-}
-
 }  // namespace pcache::cli

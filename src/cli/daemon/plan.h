@@ -27,8 +27,4 @@ struct MountPlan {
 // The operands are SOURCE and DIR.
 [[nodiscard]] Result<MountPlan> PlanMount(const Arguments& arguments, const MountTable& table);
 
-// Settles the cache directories of a state directory that has run before. They stay the same unless
-// others are given, and one that may hold the only copy of something cannot be left out.
-[[nodiscard]] Status InheritCaches(const pb::NodeSettings& previous, pb::NodeSettings& next);
-
 }  // namespace pcache::cli

@@ -1,0 +1,225 @@
+#include "jobs/cache_jobs.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "base/slash_path.h"
+#include "jobs/walk.h"
+#include "rpc/job_methods.h"
+
+namespace pcache::jobs {
+namespace {
+
+// Small files and listings cost a round trip to the origin each, so many go at once.
+constexpr size_t kJobThreads = 48;
+// A large file is warmed in steps, so that its progress shows.
+constexpr uint64_t kWarmStepBytes = 256 * kMiB;
+
+class CacheJob {
+ public:
+  CacheJob(client::Client& client, const pb::Job& job, Tally& tally)
+      : client_(client), job_(job), tally_(tally) {}
+
+  Status Warm(bool pin) {
+    const uint64_t needed_bytes = PCACHE_TRY(Measure());
+    const uint64_t capacity_bytes = PCACHE_TRY(client_.GetSpace()).capacity_bytes;
+    if (needed_bytes > capacity_bytes) {
+      return Fail(Code::kNoSpace,
+                  "no room: it takes {} MiB, and the cache holds {} MiB; name a part of it, or mount "
+                  "with a larger --cache-size",
+                  RoundUp(needed_bytes, kMiB) / kMiB, capacity_bytes / kMiB);
+    }
+    PCACHE_TRY(ForEachFile([&](const WalkEntry& file) {
+      return pin ? PinFile(file.node) : WarmFile(file.node);
+    }));
+    // In a crowded cache the last files may have displaced the first.
+    if (pin || tally_.Read().failed() > 0) return {};
+    return ForEachFile([&](const WalkEntry& file) { return CheckCached(file.node); });
+  }
+
+  Status Evict() {
+    return ForEachFile([&](const WalkEntry& file) -> Status {
+      const uint64_t freed_bytes = PCACHE_TRY(client_.Evict(file.node.ref));
+      const uint64_t kept_bytes = PCACHE_TRY(ResidencyOf(file.node)).cached_bytes;
+      tally_.AddDone(1, freed_bytes);
+      tally_.Update([&](auto& progress) {
+        progress.set_kept_bytes(progress.kept_bytes() + kept_bytes);
+      });
+      return {};
+    });
+  }
+
+  Status Unpin() {
+    return ForEachFile([&](const WalkEntry& file) -> Status {
+      PCACHE_TRY(client_.SetPinned(file.node.ref, false));
+      tally_.AddDone(1, file.node.attributes.data_bytes);
+      return {};
+    });
+  }
+
+  Status Refresh() {
+    Walk walk(client_,
+              {.directory = [&](const WalkEntry& entry) { return RefreshDirectory(entry.node); },
+               .files = [&](std::span<const WalkEntry> files) -> Status {
+                 tally_.AddDone(files.size(), 0);
+                 return {};
+               },
+               .failure = std::bind_front(&Tally::AddFailure, &tally_),
+               .batch = 1000},
+              kJobThreads);
+    std::set<std::string> refreshed;
+    PCACHE_TRY(ForEachPath([&](const std::string& path) -> Status {
+      const auto before = client_.Resolve(path, /*follow=*/true);
+      if (before && before->is_directory()) return walk.Add(path);
+      // A file, or a name that may have just appeared, is known from the listings above it.
+      if (const Status above = RefreshAbove(path, refreshed); !above) {
+        tally_.AddFailure(path, above.error());
+        return {};
+      }
+      const bool removed_outside = before && Is(client_.Resolve(path, true), Code::kNotFound);
+      return removed_outside ? Status() : walk.Add(path);
+    }));
+    return walk.Finish();
+  }
+
+ private:
+  Status ForEachPath(const std::function<Status(const std::string&)>& act) {
+    pb::JobRef ref;
+    ref.set_id(job_.id());
+    for (uint32_t page = 0; page < job_.pages(); ++page) {
+      ref.set_page(page);
+      const pb::JobPaths paths = PCACHE_TRY(client_.master().Call(rpc::kGetJobPaths, ref));
+      for (const std::string& path : paths.paths()) PCACHE_TRY(act(path));
+    }
+    return {};
+  }
+
+  // A path that fails in one pass is not tried, or reported, in the next.
+  Status ForEachFile(const std::function<Status(const WalkEntry&)>& act) {
+    Walk walk(client_,
+              {.directory = [&](const WalkEntry& directory) -> Status {
+                 if (HasFailed(directory.path)) return Fail(Code::kIo, "it failed before");
+                 return {};
+               },
+               .files = [&](std::span<const WalkEntry> files) {
+                 return files.front().node.is_file() ? act(files.front()) : Status();
+               },
+               .failure = std::bind_front(&CacheJob::NoteFailure, this),
+               .follow_links = true},
+              kJobThreads);
+    PCACHE_TRY(ForEachPath(
+        [&](const std::string& path) { return HasFailed(path) ? Status() : walk.Add(path); }));
+    return walk.Finish();
+  }
+
+  bool HasFailed(const std::string& path) {
+    const std::scoped_lock lock(mutex_);
+    return failed_paths_.contains(path);
+  }
+
+  void NoteFailure(const std::string& path, const Error& error) {
+    static constexpr size_t kMaxRemembered = 10'000;
+    const std::scoped_lock lock(mutex_);
+    if (failed_paths_.contains(path)) return;
+    if (failed_paths_.size() < kMaxRemembered) failed_paths_.insert(path);
+    tally_.AddFailure(path, error);
+  }
+
+  // Counts the work, and returns a lower bound on the room that it needs.
+  Result<uint64_t> Measure() {
+    std::atomic<uint64_t> needed_bytes = 0;
+    PCACHE_TRY(ForEachFile([&](const WalkEntry& file) -> Status {
+      const client::Attributes& attributes = file.node.attributes;
+      // A file that is reached through a link may be met again under another name.
+      if (file.node.ref.name == LastName(file.path) && attributes.nlink <= 1) {
+        needed_bytes += attributes.data_bytes;
+      }
+      tally_.Update([&](auto& progress) {
+        progress.set_total_files(progress.total_files() + 1);
+        progress.set_total_bytes(progress.total_bytes() + attributes.size);
+      });
+      return {};
+    }));
+    tally_.Update([](auto& progress) { progress.set_counted(true); });
+    return needed_bytes.load();
+  }
+
+  Result<client::Residency> ResidencyOf(const client::Node& file) {
+    return PCACHE_TRY(client_.GetResidency({&file.ref, 1})).at(0);
+  }
+
+  Status WarmFile(const client::Node& file) {
+    const uint64_t size = file.attributes.size;
+    for (uint64_t offset = 0; offset < size; offset += kWarmStepBytes) {
+      const ByteRange step{.offset = offset, .length = std::min(kWarmStepBytes, size - offset)};
+      PCACHE_TRY(client_.Warm(file.ref, step));
+      tally_.AddDone(0, step.length);
+    }
+    tally_.AddDone(1, 0);
+    return {};
+  }
+
+  // Pinned first, so that its start is not evicted while its end is fetched.
+  Status PinFile(const client::Node& file) {
+    const bool was_pinned = PCACHE_TRY(ResidencyOf(file)).pinned;
+    PCACHE_TRY(client_.SetPinned(file.ref, true));
+    Status warmed = WarmFile(file);
+    if (Is(warmed, Code::kNoSpace) && !was_pinned) PCACHE_TRY(client_.SetPinned(file.ref, false));
+    return warmed;
+  }
+
+  Status CheckCached(const client::Node& file) {
+    const client::Residency residency = PCACHE_TRY(ResidencyOf(file));
+    if (residency.cached_bytes >= residency.data_bytes) return {};
+    return Fail(Code::kNoSpace,
+                "no room: it did not stay in the cache; unpin or evict something, or mount with a "
+                "larger --cache-size");
+  }
+
+  Status RefreshDirectory(const client::Node& directory) {
+    PCACHE_TRY(client_.Refresh(directory.ref));
+    tally_.Update([](auto& progress) { progress.set_directories(progress.directories() + 1); });
+    return {};
+  }
+
+  // Refreshes the nearest directory above `path` that is known to exist.
+  Status RefreshAbove(std::string_view path, std::set<std::string>& refreshed) {
+    while (path != "/") {
+      path = ParentPath(path);
+      const auto parent = client_.Resolve(path, /*follow=*/true);
+      if (Is(parent, Code::kNotFound) || Is(parent, Code::kNotDirectory)) continue;
+      if (!PCACHE_TRY(parent).is_directory()) continue;
+      return refreshed.emplace(path).second ? RefreshDirectory(*parent) : Status();
+    }
+    return {};
+  }
+
+  client::Client& client_;
+  const pb::Job& job_;
+  Tally& tally_;
+  std::mutex mutex_;
+  std::unordered_set<std::string> failed_paths_;  // Guarded by mutex_.
+};
+
+}  // namespace
+
+Status Perform(client::Client& client, const pb::Job& job, Tally& tally) {
+  CacheJob work(client, job, tally);
+  switch (job.kind()) {
+    case pb::Job::WARM:
+      return work.Warm(/*pin=*/false);
+    case pb::Job::PIN:
+      return work.Warm(/*pin=*/true);
+    case pb::Job::EVICT:
+      return work.Evict();
+    case pb::Job::UNPIN:
+      return work.Unpin();
+    case pb::Job::REFRESH:
+      return work.Refresh();
+    default:
+      return Fail(Code::kUnsupported, "this version of PCache does not know that kind of job");
+  }
+}
+
+}  // namespace pcache::jobs

@@ -1,0 +1,138 @@
+#include "jobs/runner.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/cancel.h"
+#include "base/log.h"
+#include "base/periodic.h"
+#include "base/thread_pool.h"
+#include "jobs/cache_jobs.h"
+#include "rpc/job_methods.h"
+
+namespace pcache::jobs {
+namespace {
+
+constexpr size_t kMaxRunningJobs = 4;
+constexpr Duration kJobPollInterval = 5s;
+constexpr Duration kJobReportInterval = 250ms;
+// Well inside both a message and a commit.
+constexpr size_t kJobPageBytes = 256 * kKiB;
+
+bool ChangesPins(pb::Job::Kind kind) { return kind == pb::Job::PIN || kind == pb::Job::UNPIN; }
+
+class TableRunner final : public Runner {
+ public:
+  explicit TableRunner(client::Client& client) : client_(client) {}
+
+  ~TableRunner() override {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  TableRunner(const TableRunner&) = delete;
+  TableRunner& operator=(const TableRunner&) = delete;
+
+  void Wake() override { scheduler_.Wake(); }
+
+ private:
+  Duration Schedule() {
+    const auto list = client_.master().Call(rpc::kListJobs, {});
+    if (!list) {
+      LogWarning("cannot list jobs: {}", list.error().message);
+      return kJobPollInterval;
+    }
+    const std::scoped_lock lock(mutex_);
+    for (const pb::Job& job : list->jobs()) {
+      if (running_.size() >= kMaxRunningJobs) break;
+      if (job.state() == pb::Job::DRAFT || rpc::HasEnded(job) || running_.contains(job.id())) {
+        continue;
+      }
+      // Pins and unpins take effect in the order that they were asked for.
+      const auto changes_pins = [](const auto& entry) { return ChangesPins(entry.second); };
+      if (ChangesPins(job.kind()) && std::ranges::any_of(running_, changes_pins)) continue;
+      if (pool_.TrySubmit([this, id = job.id()] { RunAndRelease(id); })) {
+        running_.emplace(job.id(), job.kind());
+      }
+    }
+    return kJobPollInterval;
+  }
+
+  void RunAndRelease(uint64_t id) {
+    const Status ran = Run(id);
+    const bool troubled = !ran && !Is(ran, Code::kConflict) && !Cancelled();
+    if (troubled) LogWarning("job {} will be tried again: {}", id, ran.error().message);
+    const std::scoped_lock lock(mutex_);
+    running_.erase(id);
+    if (!stopping_ && !troubled) scheduler_.Wake();
+  }
+
+  Status Run(uint64_t id) {
+    pb::JobRef claim;
+    claim.set_id(id);
+    claim.set_lease(client_.lease());
+    const pb::Job job = PCACHE_TRY(client_.master().Call(rpc::kClaimJob, claim));
+
+    Tally tally;
+    std::atomic<bool> deposed = false;
+    const CancelScope scope([&] { return deposed.load(); });
+    Status performed;
+    {
+      // A refused report is how a runner learns that its job was cancelled or taken over.
+      const Periodic reporter("job-report", [&] {
+        const Status reported = Report(job, tally, /*finished=*/false);
+        if (!reported && !Is(reported, Code::kUnavailable) && !Cancelled()) deposed = true;
+        return kJobReportInterval;
+      });
+      performed = Perform(client_, job, tally);
+    }
+    if (Cancelled()) return Fail(Code::kConflict, "the job was stopped");
+    if (!performed) tally.AddFailure(job.first_path(), performed.error());
+    return Report(job, tally, /*finished=*/true);
+  }
+
+  Status Report(const pb::Job& job, Tally& tally, bool finished) {
+    pb::ReportJobRequest report;
+    report.set_id(job.id());
+    report.set_lease(job.runner());
+    *report.mutable_progress() = tally.Read();
+    report.set_finished(finished);
+    PCACHE_TRY(client_.master().Call(rpc::kReportJob, report));
+    return {};
+  }
+
+  client::Client& client_;
+  std::mutex mutex_;  // Guards the next two.
+  std::map<uint64_t, pb::Job::Kind> running_;
+  bool stopping_ = false;  // The scheduler is destroyed before the jobs that would wake it.
+  ThreadPool pool_{"job", kMaxRunningJobs, kMaxRunningJobs};
+  Periodic scheduler_{"jobs", [this] { return Schedule(); }};
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> StartRunner(client::Client& client) {
+  return std::make_unique<TableRunner>(client);
+}
+
+Result<pb::Job> Submit(rpc::Channel& master, pb::Job::Kind kind,
+                       std::span<const std::string> paths) {
+  pb::DraftJobRequest draft;
+  draft.set_kind(kind);
+  pb::JobRef ref;
+  ref.set_id(PCACHE_TRY(master.Call(rpc::kDraftJob, draft)).id());
+
+  pb::JobPaths page;
+  page.set_id(ref.id());
+  size_t page_bytes = 0;
+  for (const std::string& path : paths) {
+    page.add_paths(path);
+    page_bytes += path.size();
+    if (page_bytes < kJobPageBytes && &path != &paths.back()) continue;
+    page.set_page(PCACHE_TRY(master.Call(rpc::kAddJobPaths, page)).pages());
+    page.clear_paths();
+    page_bytes = 0;
+  }
+  return master.Call(rpc::kQueueJob, ref);
+}
+
+}  // namespace pcache::jobs

@@ -1,0 +1,228 @@
+#include "master/job_table.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "rpc/job_methods.h"
+
+namespace pcache::master {
+namespace {
+
+constexpr uint32_t kJobFormat = 1;
+constexpr size_t kMaxOpenJobs = 256;
+constexpr size_t kEndedJobsKept = 100;
+constexpr Duration kEndedJobLifetime = 7 * 24h;
+constexpr Duration kDraftJobLifetime = 1h;
+
+constexpr std::string_view kLastJobIdKey = "Jn";
+constexpr std::string_view kJobPrefix = "Jr";
+
+std::string JobKey(uint64_t id) { return std::string(kJobPrefix) + BigEndian(id); }
+std::string JobPageKey(uint64_t id, uint32_t page) { return "Jp" + BigEndian(id) + BigEndian(page); }
+
+Result<pb::Job> DecodeJob(const store::Record& record) {
+  pb::Job job;
+  if (!job.ParseFromString(record.value)) return Fail(Code::kCorrupt, "a job's record is damaged");
+  if (job.format() == kJobFormat) return job;
+  return Fail(Code::kUnsupported, "job {} was made by a later version of PCache", job.id());
+}
+
+class JobTable {
+ public:
+  JobTable(store::Store& store, const Clock& clock) : store_(store), clock_(clock) {}
+
+  Result<pb::Job> Draft(const pb::DraftJobRequest& request) const {
+    if (!pb::Job::Kind_IsValid(request.kind())) return Fail(Code::kUnsupported, "unknown job");
+    if (PCACHE_TRY(Prune()) >= kMaxOpenJobs) {
+      return Fail(Code::kTooLarge, "{} jobs are waiting already; see 'pcache job ls'", kMaxOpenJobs);
+    }
+    pb::Job job;
+    job.set_format(kJobFormat);
+    job.set_kind(request.kind());
+    job.set_created_ns(clock_.NowNs());
+    while (true) {
+      const store::Record last =
+          PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(kLastJobIdKey)).value_or(store::Record());
+      job.set_id(FromBigEndian(last.value) + 1);
+      const auto applied =
+          store_.Apply({.keys = {{std::string(kLastJobIdKey), last.revision}},
+                        .mutations = {{std::string(kLastJobIdKey), BigEndian(job.id())},
+                                      {JobKey(job.id()), job.SerializeAsString()}}});
+      if (applied) return job;
+      if (!Is(applied, Code::kConflict)) return std::unexpected(applied.error());
+    }
+  }
+
+  Result<pb::Job> AddPaths(const pb::JobPaths& page) const {
+    return Update(page.id(), [&](pb::Job& job, store::Commit& commit) -> Status {
+      if (page.page() < job.pages()) return {};
+      if (job.state() != pb::Job::DRAFT || page.page() != job.pages() || page.paths().empty()) {
+        return Fail(Code::kInvalid, "job {} cannot take page {}", job.id(), page.page());
+      }
+      if (job.pages() == 0) job.set_first_path(page.paths(0));
+      job.set_pages(job.pages() + 1);
+      job.set_paths(job.paths() + page.paths().size());
+      commit.mutations.push_back({JobPageKey(job.id(), page.page()), page.SerializeAsString()});
+      return {};
+    });
+  }
+
+  Result<pb::Job> Queue(const pb::JobRef& ref) const {
+    pb::Job queued = PCACHE_TRY(Update(ref.id(), [](pb::Job& job, store::Commit&) -> Status {
+      if (job.state() == pb::Job::DRAFT) job.set_state(pb::Job::QUEUED);
+      return {};
+    }));
+    PCACHE_TRY(store_.Sync());
+    return queued;
+  }
+
+  Result<pb::Job> Get(const pb::JobRef& ref) const { return DecodeJob(PCACHE_TRY(Find(ref.id()))); }
+
+  Result<pb::JobPaths> GetPaths(const pb::JobRef& ref) const {
+    const auto record = PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(JobPageKey(ref.id(), ref.page())));
+    if (!record) return Fail(Code::kNotFound, "job {} has no page {}", ref.id(), ref.page());
+    pb::JobPaths page;
+    if (page.ParseFromString(record->value)) return page;
+    return Fail(Code::kCorrupt, "the paths of job {} are damaged", ref.id());
+  }
+
+  Result<pb::JobList> List(const pb::Empty& /*request*/) const {
+    const std::string begin(kJobPrefix);
+    const auto records = PCACHE_TRY(PCACHE_TRY(store_.Read())
+                                        ->Scan(begin, store::PrefixEnd(begin),
+                                               2 * (kMaxOpenJobs + kEndedJobsKept)));
+    pb::JobList list;
+    for (const store::Record& record : records) {
+      // A record that this version cannot read is left alone, for one that can.
+      auto job = DecodeJob(record);
+      if (!job) continue;
+      job->mutable_progress()->clear_failures();
+      *list.add_jobs() = *std::move(job);
+    }
+    return list;
+  }
+
+  Result<pb::Job> Claim(const pb::JobRef& ref) const {
+    return Update(ref.id(), [&](pb::Job& job, store::Commit& commit) -> Status {
+      PCACHE_TRY(Fence(ref.lease(), commit));
+      if (job.state() != pb::Job::QUEUED && job.state() != pb::Job::RUNNING) {
+        return Fail(Code::kConflict, "job {} is not waiting to run", job.id());
+      }
+      job.set_state(pb::Job::RUNNING);
+      job.set_runner(ref.lease());
+      job.clear_progress();
+      return {};
+    });
+  }
+
+  Result<pb::Job> Report(const pb::ReportJobRequest& report) const {
+    return Update(report.id(), [&](pb::Job& job, store::Commit& commit) -> Status {
+      PCACHE_TRY(Fence(report.lease(), commit));
+      if (job.state() != pb::Job::RUNNING || job.runner() != report.lease()) {
+        return Fail(Code::kConflict, "job {} has ended or has another runner", job.id());
+      }
+      *job.mutable_progress() = report.progress();
+      if (report.finished()) End(job, job.progress().failed() > 0 ? pb::Job::FAILED : pb::Job::DONE);
+      return {};
+    });
+  }
+
+  Result<pb::Job> Cancel(const pb::JobRef& ref) const {
+    return Update(ref.id(), [&](pb::Job& job, store::Commit&) -> Status {
+      if (!rpc::HasEnded(job)) End(job, pb::Job::CANCELLED);
+      return {};
+    });
+  }
+
+ private:
+  Result<store::Record> Find(uint64_t id) const {
+    auto record = PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(JobKey(id)));
+    if (!record) return Fail(Code::kNotFound, "there is no job {}; see 'pcache job ls'", id);
+    return *std::move(record);
+  }
+
+  // Applies `change` to the record as it is at the moment of the commit.
+  Result<pb::Job> Update(uint64_t id,
+                         const std::function<Status(pb::Job&, store::Commit&)>& change) const {
+    while (true) {
+      const store::Record record = PCACHE_TRY(Find(id));
+      pb::Job job = PCACHE_TRY(DecodeJob(record));
+      store::Commit commit{.keys = {{record.key, record.revision}}};
+      PCACHE_TRY(change(job, commit));
+      std::string value = job.SerializeAsString();
+      if (value == record.value) return job;
+      commit.mutations.push_back({record.key, std::move(value)});
+      const auto applied = store_.Apply(commit);
+      if (Is(applied, Code::kConflict)) continue;
+      PCACHE_TRY(applied);
+      if (rpc::HasEnded(job)) PCACHE_TRY(DropPages(job));
+      return job;
+    }
+  }
+
+  // Makes `commit` depend on `lease` being alive.
+  Status Fence(LeaseId lease, store::Commit& commit) const {
+    if (lease == 0) return Fail(Code::kLeaseExpired, "a runner needs a lease");
+    (void)commit;
+    return {};
+  }
+
+  void End(pb::Job& job, pb::Job::State state) const {
+    job.set_state(state);
+    job.set_finished_ns(clock_.NowNs());
+  }
+
+  Status DropPages(const pb::Job& job) const {
+    store::Commit commit;
+    for (uint32_t page = 0; page < job.pages(); ++page) {
+      commit.mutations.push_back({JobPageKey(job.id(), page), std::nullopt});
+      if (commit.mutations.size() == store::kMaxCommitOperations || page + 1 == job.pages()) {
+        PCACHE_TRY(store_.Apply(std::exchange(commit, {})));
+      }
+    }
+    return {};
+  }
+
+  // Returns how many jobs have not ended.
+  Result<size_t> Prune() const {
+    const pb::JobList list = PCACHE_TRY(List({}));
+    auto ended = static_cast<size_t>(std::ranges::count_if(list.jobs(), rpc::HasEnded));
+    const size_t open = list.jobs().size() - ended;
+    const int64_t now_ns = clock_.NowNs();
+    for (const pb::Job& job : list.jobs()) {
+      if (job.state() == pb::Job::DRAFT && Duration(now_ns - job.created_ns()) > kDraftJobLifetime) {
+        pb::JobRef abandoned;
+        abandoned.set_id(job.id());
+        PCACHE_TRY(Cancel(abandoned));
+      }
+      if (!rpc::HasEnded(job)) continue;
+      if (ended < kEndedJobsKept && Duration(now_ns - job.finished_ns()) < kEndedJobLifetime) {
+        continue;
+      }
+      PCACHE_TRY(DropPages(job));  // Again, in case a crash came between its end and this.
+      PCACHE_TRY(store_.Apply({.mutations = {{JobKey(job.id()), std::nullopt}}}));
+      --ended;
+    }
+    return open;
+  }
+
+  store::Store& store_;
+  const Clock& clock_;
+};
+
+}  // namespace
+
+void ServeJobTable(store::Store& store, rpc::Dispatcher& dispatcher, const Clock& clock) {
+  const JobTable table(store, clock);
+  dispatcher.Handle(rpc::kDraftJob, std::bind_front(&JobTable::Draft, table));
+  dispatcher.Handle(rpc::kAddJobPaths, std::bind_front(&JobTable::AddPaths, table));
+  dispatcher.Handle(rpc::kQueueJob, std::bind_front(&JobTable::Queue, table));
+  dispatcher.Handle(rpc::kGetJob, std::bind_front(&JobTable::Get, table));
+  dispatcher.Handle(rpc::kGetJobPaths, std::bind_front(&JobTable::GetPaths, table));
+  dispatcher.Handle(rpc::kListJobs, std::bind_front(&JobTable::List, table));
+  dispatcher.Handle(rpc::kClaimJob, std::bind_front(&JobTable::Claim, table));
+  dispatcher.Handle(rpc::kReportJob, std::bind_front(&JobTable::Report, table));
+  dispatcher.Handle(rpc::kCancelJob, std::bind_front(&JobTable::Cancel, table));
+}
+
+}  // namespace pcache::master
