@@ -38,8 +38,8 @@ Result<toml::table> ParseToml(const std::string& path) {
     return toml::parse(*text);
   } catch (const toml::parse_error& error) {
     return Fail(Code::kInvalid,
-                "{}, line {}: {}. The file must be TOML, with text in quotes: memory = \"2G\"", path,
-                error.source().begin.line, error.description());
+                "{}, line {}: {}. The file must be TOML, with text in quotes: memory = \"2G\"",
+                path, error.source().begin.line, error.description());
   }
 }
 

@@ -61,7 +61,8 @@ Result<std::string> ReadToEnd(int fd, std::string_view name, uint64_t max_bytes)
     if (count < 0) return FailErrno(errno, fmt::format("cannot read {}", name));
     bytes.append(chunk, 0, static_cast<size_t>(count));
     if (bytes.size() > max_bytes) {
-      return Fail(Code::kTooLarge, "{} is larger than the limit of {}", name, FormatSize(max_bytes));
+      return Fail(Code::kTooLarge, "{} is larger than the limit of {}", name,
+                  FormatSize(max_bytes));
     }
   }
 }

@@ -43,11 +43,28 @@ void PushNames(std::string_view path, std::vector<std::string>& stack) {
 
 bool MountEntry::is_network() const {
   static constexpr auto kTypes = std::to_array<std::string_view>({
-      "9p",           "afs",          "beegfs",         "ceph",        "cifs",
-      "gpfs",         "lustre",       "nfs",            "nfs4",        "panfs",
-      "smb3",         "wekafs",       "fuse.ceph-fuse", "fuse.rclone", "fuse.gcsfuse",
-      "fuse.juicefs", "fuse.pcache",  "fuse.glusterfs", "fuse.s3fs",   "fuse.seaweedfs",
-      "fuse.sshfs",   "fuse.geesefs",
+      "9p",
+      "afs",
+      "beegfs",
+      "ceph",
+      "cifs",
+      "gpfs",
+      "lustre",
+      "nfs",
+      "nfs4",
+      "panfs",
+      "smb3",
+      "wekafs",
+      "fuse.ceph-fuse",
+      "fuse.rclone",
+      "fuse.gcsfuse",
+      "fuse.juicefs",
+      "fuse.pcache",
+      "fuse.glusterfs",
+      "fuse.s3fs",
+      "fuse.seaweedfs",
+      "fuse.sshfs",
+      "fuse.geesefs",
   });
   return std::ranges::count(kTypes, type) > 0;
 }

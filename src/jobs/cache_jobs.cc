@@ -25,14 +25,14 @@ class CacheJob {
     const uint64_t needed_bytes = PCACHE_TRY(Measure());
     const uint64_t capacity_bytes = PCACHE_TRY(client_.GetSpace()).capacity_bytes;
     if (needed_bytes > capacity_bytes) {
-      return Fail(Code::kNoSpace,
-                  "no room: it takes {} MiB, and the cache holds {} MiB; name a part of it, or mount "
-                  "with a larger --cache-size",
-                  RoundUp(needed_bytes, kMiB) / kMiB, capacity_bytes / kMiB);
+      return Fail(
+          Code::kNoSpace,
+          "no room: it takes {} MiB, and the cache holds {} MiB; name a part of it, or mount "
+          "with a larger --cache-size",
+          RoundUp(needed_bytes, kMiB) / kMiB, capacity_bytes / kMiB);
     }
-    PCACHE_TRY(ForEachFile([&](const WalkEntry& file) {
-      return pin ? PinFile(file.node) : WarmFile(file.node);
-    }));
+    PCACHE_TRY(ForEachFile(
+        [&](const WalkEntry& file) { return pin ? PinFile(file.node) : WarmFile(file.node); }));
     // In a crowded cache the last files may have displaced the first.
     if (pin || tally_.Read().failed() > 0) return {};
     return ForEachFile([&](const WalkEntry& file) { return CheckCached(file.node); });
@@ -43,9 +43,8 @@ class CacheJob {
       const uint64_t freed_bytes = PCACHE_TRY(client_.Evict(file.node.ref));
       const uint64_t kept_bytes = PCACHE_TRY(ResidencyOf(file.node)).cached_bytes;
       tally_.AddDone(1, freed_bytes);
-      tally_.Update([&](auto& progress) {
-        progress.set_kept_bytes(progress.kept_bytes() + kept_bytes);
-      });
+      tally_.Update(
+          [&](auto& progress) { progress.set_kept_bytes(progress.kept_bytes() + kept_bytes); });
       return {};
     });
   }
@@ -102,9 +101,10 @@ class CacheJob {
                  if (HasFailed(directory.path)) return Fail(Code::kIo, "it failed before");
                  return {};
                },
-               .files = [&](std::span<const WalkEntry> files) {
-                 return files.front().node.is_file() ? act(files.front()) : Status();
-               },
+               .files =
+                   [&](std::span<const WalkEntry> files) {
+                     return files.front().node.is_file() ? act(files.front()) : Status();
+                   },
                .failure = std::bind_front(&CacheJob::NoteFailure, this),
                .follow_links = true},
               kJobThreads);

@@ -38,7 +38,8 @@ void Walk::VisitRoot(const std::string& path) {
 }
 
 void Walk::VisitDirectory(const WalkEntry& directory) {
-  if (const Status listed = ListDirectory(directory); !listed) Report(directory.path, listed.error());
+  if (const Status listed = ListDirectory(directory); !listed)
+    Report(directory.path, listed.error());
 }
 
 Status Walk::ListDirectory(const WalkEntry& directory) {

@@ -16,7 +16,8 @@ struct WalkEntry {
 
 // What to do with a tree. The functions are called from many threads, in no order.
 struct Visitor {
-  // Before a directory is listed, if set. An error is a failure of that directory, which is skipped.
+  // Before a directory is listed, if set. An error is a failure of that directory, which is
+  // skipped.
   std::function<Status(const WalkEntry&)> directory;
   // Everything else, at most `batch` at a time. After an error each is tried by itself.
   std::function<Status(std::span<const WalkEntry>)> files;

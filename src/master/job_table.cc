@@ -18,7 +18,9 @@ constexpr std::string_view kLastJobIdKey = "Jn";
 constexpr std::string_view kJobPrefix = "Jr";
 
 std::string JobKey(uint64_t id) { return std::string(kJobPrefix) + BigEndian(id); }
-std::string JobPageKey(uint64_t id, uint32_t page) { return "Jp" + BigEndian(id) + BigEndian(page); }
+std::string JobPageKey(uint64_t id, uint32_t page) {
+  return "Jp" + BigEndian(id) + BigEndian(page);
+}
 
 Result<pb::Job> DecodeJob(const store::Record& record) {
   pb::Job job;
@@ -34,7 +36,8 @@ class JobTable {
   Result<pb::Job> Draft(const pb::DraftJobRequest& request) const {
     if (!pb::Job::Kind_IsValid(request.kind())) return Fail(Code::kUnsupported, "unknown job");
     if (PCACHE_TRY(Prune()) >= kMaxOpenJobs) {
-      return Fail(Code::kTooLarge, "{} jobs are waiting already; see 'pcache job ls'", kMaxOpenJobs);
+      return Fail(Code::kTooLarge, "{} jobs are waiting already; see 'pcache job ls'",
+                  kMaxOpenJobs);
     }
     pb::Job job;
     job.set_format(kJobFormat);
@@ -79,7 +82,8 @@ class JobTable {
   Result<pb::Job> Get(const pb::JobRef& ref) const { return DecodeJob(PCACHE_TRY(Find(ref.id()))); }
 
   Result<pb::JobPaths> GetPaths(const pb::JobRef& ref) const {
-    const auto record = PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(JobPageKey(ref.id(), ref.page())));
+    const auto record =
+        PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(JobPageKey(ref.id(), ref.page())));
     if (!record) return Fail(Code::kNotFound, "job {} has no page {}", ref.id(), ref.page());
     pb::JobPaths page;
     if (page.ParseFromString(record->value)) return page;
@@ -88,9 +92,9 @@ class JobTable {
 
   Result<pb::JobList> List(const pb::Empty& /*request*/) const {
     const std::string begin(kJobPrefix);
-    const auto records = PCACHE_TRY(PCACHE_TRY(store_.Read())
-                                        ->Scan(begin, store::PrefixEnd(begin),
-                                               2 * (kMaxOpenJobs + kEndedJobsKept)));
+    const auto records =
+        PCACHE_TRY(PCACHE_TRY(store_.Read())
+                       ->Scan(begin, store::PrefixEnd(begin), 2 * (kMaxOpenJobs + kEndedJobsKept)));
     pb::JobList list;
     for (const store::Record& record : records) {
       // A record that this version cannot read is left alone, for one that can.
@@ -122,7 +126,8 @@ class JobTable {
         return Fail(Code::kConflict, "job {} has ended or has another runner", job.id());
       }
       *job.mutable_progress() = report.progress();
-      if (report.finished()) End(job, job.progress().failed() > 0 ? pb::Job::FAILED : pb::Job::DONE);
+      if (report.finished())
+        End(job, job.progress().failed() > 0 ? pb::Job::FAILED : pb::Job::DONE);
       return {};
     });
   }
@@ -162,8 +167,9 @@ class JobTable {
 
   // Makes `commit` depend on `lease` being alive.
   Status Fence(LeaseId lease, store::Commit& commit) const {
-    if (lease == 0) return Fail(Code::kLeaseExpired, "a runner needs a lease");
-    (void)commit;
+    const auto record = PCACHE_TRY(PCACHE_TRY(store_.Read())->Get("Z" + BigEndian(lease)));
+    if (!record) return Fail(Code::kLeaseExpired, "the runner's lease has ended");
+    commit.keys.push_back({record->key, record->revision});
     return {};
   }
 
@@ -190,7 +196,8 @@ class JobTable {
     const size_t open = list.jobs().size() - ended;
     const int64_t now_ns = clock_.NowNs();
     for (const pb::Job& job : list.jobs()) {
-      if (job.state() == pb::Job::DRAFT && Duration(now_ns - job.created_ns()) > kDraftJobLifetime) {
+      if (job.state() == pb::Job::DRAFT &&
+          Duration(now_ns - job.created_ns()) > kDraftJobLifetime) {
         pb::JobRef abandoned;
         abandoned.set_id(job.id());
         PCACHE_TRY(Cancel(abandoned));

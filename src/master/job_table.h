@@ -6,9 +6,9 @@
 
 namespace pcache::master {
 
-// Registers the methods of rpc/job_methods.h, which keep jobs under the store's keys that start with
-// 'J'. Ended jobs and abandoned drafts are pruned as new ones are drafted. `store` and `clock` must
-// outlive the calls.
+// Registers the methods of rpc/job_methods.h, which keep jobs under the store's keys that start
+// with 'J'. Ended jobs and abandoned drafts are pruned as new ones are drafted. `store` and `clock`
+// must outlive the calls.
 void ServeJobTable(store::Store& store, rpc::Dispatcher& dispatcher,
                    const Clock& clock = SystemClock());
 

@@ -47,9 +47,8 @@ Result<PersistTarget> HurryOne(const Session& session, std::string_view operand,
 }
 
 Status RunPersist(const Arguments& arguments) {
-  const Instant deadline = arguments.Has("timeout")
-                               ? Now() + PCACHE_TRY(arguments.Time("timeout", {}))
-                               : Instant::max();
+  const Instant deadline =
+      arguments.Has("timeout") ? Now() + PCACHE_TRY(arguments.Time("timeout", {})) : Instant::max();
   const bool sparse = arguments.IsOn("sparse");
   const auto session = PCACHE_TRY(Session::Open(arguments, arguments.operands));
   std::vector<std::string> operands = arguments.operands;

@@ -151,7 +151,8 @@ void PrintStatus(const Snapshot& status, const MountEntry& entry) {
   }
   if (status.store_measured) {
     Print("store        {}, {}, {}", FormatSize(status.master.store_bytes()),
-          Count(status.master.folded_entries(), "folded entry"), Count(status.master.rows(), "row"));
+          Count(status.master.folded_entries(), "folded entry"),
+          Count(status.master.rows(), "row"));
   }
 }
 

@@ -1,6 +1,7 @@
 #include <poll.h>
 #include <sys/syscall.h>
 
+#include "base/log.h"
 #include "base/periodic.h"
 #include "cli/backlog.h"
 #include "cli/commands/commands.h"

@@ -91,9 +91,10 @@ Status Daemon::ReachOrigin(bool known_to_work) {
   Status checked = origin_->Check();
   const bool too_slow = Is(checked, Code::kInterrupted) && Now() > deadline;
   if (!too_slow && !Is(checked, Code::kUnavailable)) return checked;
-  warnings_.push_back(fmt::format(
-      "warning: {} is unreachable ({}); serving what is cached, and holding writes until it is back",
-      plan_.node.link().url(), too_slow ? "no answer" : checked.error().message));
+  warnings_.push_back(
+      fmt::format("warning: {} is unreachable ({}); serving what is cached, and holding writes "
+                  "until it is back",
+                  plan_.node.link().url(), too_slow ? "no answer" : checked.error().message));
   return {};
 }
 

@@ -18,7 +18,8 @@ namespace pcache::cli {
 // The process behind a mount: a node, with the mount and the control socket as its doors.
 class Daemon {
  public:
-  // Returns once the mount works. Call it before any thread starts. `state` must outlive the result.
+  // Returns once the mount works. Call it before any thread starts. `state` must outlive the
+  // result.
   [[nodiscard]] static Result<std::unique_ptr<Daemon>> Start(MountPlan plan, StateDirectory& state);
   ~Daemon();
   Daemon(const Daemon&) = delete;

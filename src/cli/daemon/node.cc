@@ -33,11 +33,11 @@ Status CheckNothingStranded(const StateDirectory& state, const std::vector<std::
     const bool omitted = std::ranges::count(caches, disk) == 0;
     const bool absent = access(disk.c_str(), F_OK) != 0 && !IsAtOrUnder(disk, state.path());
     if ((!omitted && !absent) || !PCACHE_TRY(DependsOnCache(master))) continue;
-    return Fail(Code::kNotFound,
-                "the last run's cache directory {0} may hold writes that are not in the origin; {1}",
-                disk,
-                omitted ? "give it with --cache-dir too, until a 'pcache umount' has succeeded"
-                        : "it is missing: mount its disk or, if that is lost, create it empty");
+    return Fail(
+        Code::kNotFound,
+        "the last run's cache directory {0} may hold writes that are not in the origin; {1}", disk,
+        omitted ? "give it with --cache-dir too, until a 'pcache umount' has succeeded"
+                : "it is missing: mount its disk or, if that is lost, create it empty");
   }
   return {};
 }

@@ -72,8 +72,8 @@ Result<uint64_t> SizeAtLeast(const Arguments& arguments, std::string_view flag, 
                              uint64_t otherwise) {
   const uint64_t size = PCACHE_TRY(arguments.Size(flag, otherwise));
   if (!arguments.Has(flag) || size >= minimum) return size;
-  return arguments.Refuse(flag, fmt::format("{} is too small; give at least {}M", FormatSize(size),
-                                            minimum / kMiB));
+  return arguments.Refuse(
+      flag, fmt::format("{} is too small; give at least {}M", FormatSize(size), minimum / kMiB));
 }
 
 struct Place {
@@ -112,10 +112,9 @@ Status CheckPlaces(const MountPlan& plan, const MountTable& table) {
   for (size_t i = first_own; i < places.size(); ++i) {
     const MountEntry& holder = table.Holding(places[i].path);
     if (!holder.is_network()) continue;
-    return Fail(Code::kInvalid,
-                "the {} {} is on a network file system ({}); choose a local disk with {}",
-                places[i].role, places[i].path, holder.type,
-                i == first_own ? "--state" : "--cache-dir");
+    return Fail(
+        Code::kInvalid, "the {} {} is on a network file system ({}); choose a local disk with {}",
+        places[i].role, places[i].path, holder.type, i == first_own ? "--state" : "--cache-dir");
   }
   return {};
 }
@@ -126,7 +125,8 @@ std::vector<Flag> MountFlags() {
   using enum Flag::Kind;
   std::vector<Flag> flags = {
       {"state", kPath, "DIR", "Holds the store, the log and, by default, the cache"},
-      {"cache-dir", kPaths, "DIR", "A cache directory; repeat for each disk. tmpfs is a memory tier"},
+      {"cache-dir", kPaths, "DIR",
+       "A cache directory; repeat for each disk. tmpfs is a memory tier"},
       {"cache-size", kText, "SIZE", "The cap over all cache directories (a share of free space)"},
       {"memory", kText, "SIZE", "The budget for buffers and metadata (2G)"},
       {"endpoint", kText, "URL", "The S3 service, if it is not AWS"},

@@ -80,9 +80,8 @@ Result<std::unique_ptr<StateDirectory>> StateDirectory::Lock(const std::string& 
 StateDirectory::~StateDirectory() {
   std::error_code ignored;
   if (unused_) {
-    for (const std::string& path :
-         {StorePath(path_), SocketPath(path_), LogPath(path_), ChildPath(path_, kFormatName),
-          ChildPath(path_, kLockName)}) {
+    for (const std::string& path : {StorePath(path_), SocketPath(path_), LogPath(path_),
+                                    ChildPath(path_, kFormatName), ChildPath(path_, kLockName)}) {
       fs::remove_all(path, ignored);
     }
   }
@@ -156,10 +155,11 @@ Status StateDirectory::CheckFormat() {
   }
   const std::string text = PCACHE_TRY(format);
   if (Trim(text) == kStateFormat) return {};
-  return Fail(Code::kUnsupported,
-              "state directory {} has the format '{}', and this version reads '{}'; use the version "
-              "that made it, or another --state",
-              path_, Trim(text).substr(0, 40), kStateFormat);
+  return Fail(
+      Code::kUnsupported,
+      "state directory {} has the format '{}', and this version reads '{}'; use the version "
+      "that made it, or another --state",
+      path_, Trim(text).substr(0, 40), kStateFormat);
 }
 
 Result<std::optional<pb::NodeSettings>> StateDirectory::Load() const { return ReadSettings(path_); }
@@ -182,10 +182,11 @@ Status StateDirectory::PrepareCache(const std::string& directory) {
   const pb::NodeSettings theirs =
       ReadSettings(*owner).value_or(std::nullopt).value_or(pb::NodeSettings());
   if (theirs.drained() || std::ranges::count(theirs.cache_directories(), directory) == 0) return {};
-  return Fail(Code::kWouldBlock,
-              "cache directory {} is in use by the PCache with the state directory {}, and may hold "
-              "its unpersisted writes; choose another --cache-dir",
-              directory, *owner);
+  return Fail(
+      Code::kWouldBlock,
+      "cache directory {} is in use by the PCache with the state directory {}, and may hold "
+      "its unpersisted writes; choose another --cache-dir",
+      directory, *owner);
 }
 
 Status StateDirectory::ClaimCache(const std::string& directory) const {
