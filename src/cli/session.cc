@@ -68,7 +68,9 @@ Result<MountEntry> FindPCache(const MountTable& table, const Arguments& argument
     if (mount.is_pcache()) return mount;
   }
   if (all_local) return NotInsideMount(operands.front());
-  return arguments.Has("cluster") ? NamedCluster(table, arguments) : OnlyPCache(table);
+  if (arguments.Has("cluster")) return NamedCluster(table, arguments);
+  const MountEntry& here = table.Holding(table.Resolve(".").value_or("/"));
+  return here.is_pcache() ? here : OnlyPCache(table);
 }
 
 std::unexpected<Error> Unreachable(const MountEntry& mount, const Error& cause) {
@@ -133,6 +135,11 @@ Result<std::string> Session::PathOf(std::string_view operand, bool follow) const
   std::optional<std::string> path = PCACHE_TRY(Locate(operand, follow));
   if (path) return *std::move(path);
   return Fail(Code::kNotFound, "not inside the PCache at {}", mount_.directory);
+}
+
+std::vector<std::string> Session::OrHere(const std::vector<std::string>& operands) const {
+  if (!operands.empty()) return operands;
+  return {PathOf(".") ? "." : "pcache:///"};
 }
 
 std::string Session::Display(std::string_view path) const { return DisplayPath(mount_, path); }

@@ -17,8 +17,8 @@ namespace pcache::cli {
 // the thread that opened it (see CancelScope), so that the command can tidy up.
 class Session {
  public:
-  // Finds the PCache from the first of `operands` that is inside a mount, else from --cluster, else
-  // takes the only one running.
+  // Finds the PCache from the first of `operands` that is inside a mount, else from --cluster or
+  // the current directory, else takes the only one running.
   [[nodiscard]] static Result<std::unique_ptr<Session>> Open(const Arguments& arguments,
                                                              std::span<const std::string> operands);
   [[nodiscard]] static Result<std::unique_ptr<Session>> Open(MountTable table, MountEntry mount);
@@ -35,6 +35,8 @@ class Session {
                                                           bool follow = true) const;
   // The same, for an operand that has to be inside.
   [[nodiscard]] Result<std::string> PathOf(std::string_view operand, bool follow = true) const;
+  // `operands`, or with none the current directory if it is inside, or else the root.
+  [[nodiscard]] std::vector<std::string> OrHere(const std::vector<std::string>& operands) const;
   // A path in the namespace as the user knows it: under the mount's directory.
   [[nodiscard]] std::string Display(std::string_view path) const;
 

@@ -12,6 +12,30 @@ namespace pcache::cli {
 [[nodiscard]] Command MountCommand();
 [[nodiscard]] Command UmountCommand();
 [[nodiscard]] Command StatusCommand();
+
+[[nodiscard]] Command WarmCommand();
+[[nodiscard]] Command EvictCommand();
+[[nodiscard]] Command PinCommand();
+[[nodiscard]] Command UnpinCommand();
 [[nodiscard]] Command PersistCommand();
+[[nodiscard]] Command RefreshCommand();
+
+[[nodiscard]] Command LsCommand();
+[[nodiscard]] Command StatCommand();
+[[nodiscard]] Command DuCommand();
+[[nodiscard]] Command CatCommand();
+[[nodiscard]] Command CpCommand();
+[[nodiscard]] Command MvCommand();
+[[nodiscard]] Command RmCommand();
+
+[[nodiscard]] Command JobLsCommand();
+[[nodiscard]] Command JobWaitCommand();
+[[nodiscard]] Command JobCancelCommand();
+
+[[nodiscard]] Command PolicySetCommand();
+[[nodiscard]] Command PolicyLsCommand();
+[[nodiscard]] Command PolicyRmCommand();
+
+[[nodiscard]] Command BenchCommand();
 
 }  // namespace pcache::cli

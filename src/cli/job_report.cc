@@ -1,0 +1,132 @@
+#include "cli/job_report.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cli/output.h"
+#include "cli/progress.h"
+#include "cli/units.h"
+#include "rpc/job_methods.h"
+
+namespace pcache::cli {
+namespace {
+
+struct JobWords {
+  std::string_view name;
+  std::string_view doing;
+  std::string_view done;
+};
+
+JobWords WordsFor(pb::Job::Kind kind) {
+  static constexpr auto kWords = std::to_array<JobWords>({
+      {"warm", "warming", "Warmed"},
+      {"pin", "pinning", "Pinned"},
+      {"evict", "evicting", "Evicted"},
+      {"unpin", "unpinning", "Unpinned"},
+      {"refresh", "refreshing", "Refreshed"},
+  });
+  static_assert(kWords.size() == pb::Job::Kind_ARRAYSIZE);
+  return pb::Job::Kind_IsValid(kind) ? kWords.at(kind) : JobWords{"unknown", "working", "Did"};
+}
+
+void ShowJobProgress(const pb::Job& job, Progress& line) {
+  const pb::Job::Progress& progress = job.progress();
+  const std::string_view doing = WordsFor(job.kind()).doing;
+  if (job.state() != pb::Job::RUNNING) {
+    line.Update("waiting for other jobs", 0, 0);
+  } else if (progress.counted()) {
+    line.Update(fmt::format("{} {}/{} files", doing, progress.files(), progress.total_files()),
+                progress.bytes(), progress.total_bytes());
+  } else if (progress.total_files() > 0) {
+    line.Update("listing: found " + Count(progress.total_files(), "file"), 0, 0);
+  } else {
+    line.Update(fmt::format("{} {}", doing, Count(progress.files(), "file")), progress.bytes(), 0);
+  }
+}
+
+Result<pb::Job> AwaitJob(const Session& session, uint64_t id) {
+  pb::JobRef ref;
+  ref.set_id(id);
+  Progress line;
+  for (Duration pause = 2ms;; pause = std::min<Duration>(pause * 3 / 2, 100ms)) {
+    pb::Job job = PCACHE_TRY(session.daemon().Call(rpc::kGetJob, ref));
+    if (rpc::HasEnded(job)) return job;
+    ShowJobProgress(job, line);
+    PCACHE_TRY(SleepFor(pause));
+  }
+}
+
+void PrintJobOutcome(const pb::Job& job) {
+  const pb::Job::Progress& progress = job.progress();
+  const std::string_view done = WordsFor(job.kind()).done;
+  if (job.kind() == pb::Job::REFRESH) {
+    Print("{} {}", done, Count(progress.directories(), "directory"));
+    return;
+  }
+  Print("{} {} ({})", done, Count(progress.files(), "file"), FormatSize(progress.bytes()));
+  if (progress.kept_bytes() > 0) {
+    Print("Kept {} that is pinned or not yet persisted", FormatSize(progress.kept_bytes()));
+  }
+}
+
+}  // namespace
+
+std::string_view NameOf(pb::Job::Kind kind) { return WordsFor(kind).name; }
+
+std::string_view NameOf(pb::Job::State state) {
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"draft", "queued", "running", "done", "failed", "cancelled"});
+  static_assert(kNames.size() == pb::Job::State_ARRAYSIZE);
+  return pb::Job::State_IsValid(state) ? kNames.at(state) : "unknown";
+}
+
+Json ToJson(const pb::Job& job) {
+  const pb::Job::Progress& progress = job.progress();
+  Json failures = Json::Array();
+  for (const pb::Job::Failure& failure : progress.failures()) {
+    failures.Append(Json::Object().Set("path", failure.path()).Set("error", failure.error()));
+  }
+  Json json = Json::Object();
+  json.Set("id", job.id())
+      .Set("kind", NameOf(job.kind()))
+      .Set("state", NameOf(job.state()))
+      .Set("path", job.first_path())
+      .Set("paths", job.paths())
+      .Set("created_ns", job.created_ns())
+      .Set("finished_ns", job.finished_ns())
+      .Set("files", progress.files())
+      .Set("bytes", progress.bytes())
+      .Set("total_files", progress.total_files())
+      .Set("total_bytes", progress.total_bytes())
+      .Set("directories", progress.directories())
+      .Set("kept_bytes", progress.kept_bytes())
+      .Set("failed", progress.failed())
+      .Set("failures", failures);
+  return json;
+}
+
+Status FollowJob(const Session& session, uint64_t id, bool json) {
+  const auto job = AwaitJob(session, id);
+  if (Is(job, Code::kInterrupted)) {
+    return Fail(Code::kInterrupted, "job {0} goes on; 'pcache job cancel {0}' stops it", id);
+  }
+  if (Is(job, Code::kUnavailable)) {
+    return Fail(Code::kUnavailable, "the daemon has stopped; job {} resumes at the next mount", id);
+  }
+  if (!job) return std::unexpected(job.error());
+
+  if (json) {
+    PrintLine(ToJson(*job).Render());
+  } else {
+    PrintJobOutcome(*job);
+  }
+  for (const pb::Job::Failure& failure : job->progress().failures()) {
+    Warn("{}: {}", session.Display(failure.path()), failure.error());
+  }
+  if (job->state() == pb::Job::DONE) return {};
+  if (job->state() == pb::Job::CANCELLED) return Fail(Code::kIo, "job {} was cancelled", id);
+  return Fail(Code::kIo, "could not {} {}", NameOf(job->kind()),
+              Count(job->progress().failed(), "path"));
+}
+
+}  // namespace pcache::cli
