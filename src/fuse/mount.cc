@@ -26,8 +26,8 @@ Result<Features> ShakeHands(Device& device, bool want_passthrough) {
   pollfd ready{.fd = device.fd(), .events = POLLIN};
   TEMP_FAILURE_RETRY(poll(&ready, 1, kInitTimeout.count()));
   std::vector<std::byte> buffer(Device::kBufferBytes);
-  const Result<Request> init = device.Receive(buffer);
-  if (!init) return Wrap(init.error(), "wait for the kernel's INIT");
+  const std::optional<Request> init = PCACHE_TRY(device.Receive(buffer));
+  if (!init) return Fail(Code::kUnavailable, "the kernel sent no INIT");
   const Result<Handshake> handshake = Negotiate(*init, want_passthrough);
   device.Send(*init, handshake ? Reply::Of(handshake->reply) : Reply::Errno(EPROTO));
   return PCACHE_TRY(handshake).features;

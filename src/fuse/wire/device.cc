@@ -27,13 +27,11 @@ Device::Device(UniqueFd fd) : fd_(std::move(fd)) {
   PCACHE_CHECK(fcntl(fd_.get(), F_SETFL, O_NONBLOCK) == 0);
 }
 
-Result<Request> Device::Receive(ByteBuffer buffer) {
+Result<std::optional<Request>> Device::Receive(ByteBuffer buffer) {
   const ssize_t length = read(fd_.get(), buffer.data(), buffer.size());
   if (length > 0) return Request::Parse(buffer, length);
   // ENOENT: the caller was killed while its request was being copied.
-  if (length < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOENT)) {
-    return Fail(Code::kWouldBlock, "no request");
-  }
+  if (length < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOENT)) return std::nullopt;
   if (length == 0 || errno == ENODEV || errno == ECONNABORTED) {
     return Fail(Code::kUnavailable, "the kernel has ended the connection");
   }

@@ -21,9 +21,8 @@ class Device final : public Kernel {
 
   [[nodiscard]] int fd() const { return fd_.get(); }
 
-  // Does not wait: fails with kWouldBlock if there is no request, and with kUnavailable once the
-  // connection has ended.
-  [[nodiscard]] Result<Request> Receive(ByteBuffer buffer);
+  // Does not wait for a request. Fails with kUnavailable once the connection has ended.
+  [[nodiscard]] Result<std::optional<Request>> Receive(ByteBuffer buffer);
   void Send(const Request& request, const Reply& reply);
 
   Status ExpireAttributes(NodeId node) override;

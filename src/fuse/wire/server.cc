@@ -105,22 +105,13 @@ void Server::Run(Thread& self) {
   const CancelScope scope(
       [&] { return Now() >= std::min(self.cancel_at.load(), cancel_at_.load()); });
 
-  while (AwaitRequest()) {
-    Result<Request> request = device_.Receive(buffer);
-    if (Is(request, Code::kWouldBlock)) continue;
-    if (Is(request, Code::kUnavailable)) {
-      ended_ = true;
-      StopThreads();
-      continue;
-    }
-    // One edge can stand for several requests. This wakes another thread if any are left.
-    WatchDevice(epoll_.get(), EPOLL_CTL_MOD, device_.fd());
-    if (!request) {
-      LogError("{}", request.error().message);
-    } else if (request->header().opcode == FUSE_INTERRUPT) {
+  bool quiet = false;
+  while (std::optional<Request> request = NextRequest(buffer, quiet)) {
+    if (request->header().opcode == FUSE_INTERRUPT) {
       Interrupt(*request);
+      quiet = false;
     } else {
-      Serve(self, *request, buffer);
+      quiet = Serve(self, *request, buffer);
     }
   }
 
@@ -128,6 +119,40 @@ void Server::Run(Thread& self) {
   const std::scoped_lock lock(mutex_);
   resident_bytes_ -= self.resident_bytes;
   self.finished = true;
+}
+
+std::optional<Request> Server::NextRequest(ByteBuffer buffer, bool quiet) {
+  if (quiet && linger_.Begin()) {
+    // Or the request would wake another thread all the same.
+    WatchDevice(epoll_.get(), EPOLL_CTL_DEL, device_.fd());
+    const Instant limit = Now() + Linger::kLimit;
+    std::optional<Request> request = Receive(buffer);
+    while (!request && Now() < limit) request = Receive(buffer);
+    const bool paid_off = request && Now() < limit;
+    PCACHE_CHECK(WatchDevice(epoll_.get(), EPOLL_CTL_ADD, device_.fd()) == 0);
+    linger_.End(paid_off);
+    if (request) return request;
+  }
+  while (AwaitRequest()) {
+    if (std::optional<Request> request = Receive(buffer)) {
+      // One edge can stand for several requests. This wakes another thread if any are left.
+      WatchDevice(epoll_.get(), EPOLL_CTL_MOD, device_.fd());
+      return request;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Request> Server::Receive(ByteBuffer buffer) {
+  const Result<std::optional<Request>> request = device_.Receive(buffer);
+  if (Is(request, Code::kUnavailable)) {
+    ended_ = true;
+    StopThreads();
+  } else if (!request) {
+    LogError("{}", request.error().message);
+    WatchDevice(epoll_.get(), EPOLL_CTL_MOD, device_.fd());
+  }
+  return request.value_or(std::nullopt);
 }
 
 bool Server::AwaitRequest() {
@@ -144,7 +169,7 @@ bool Server::AwaitRequest() {
   }
 }
 
-void Server::Serve(Thread& self, Request& request, ByteBuffer buffer) {
+bool Server::Serve(Thread& self, Request& request, ByteBuffer buffer) {
   const uint64_t footprint = FootprintOf(request);
   const bool waits_for_lock = request.header().opcode == FUSE_SETLKW;
   ++requests_;
@@ -168,11 +193,13 @@ void Server::Serve(Thread& self, Request& request, ByteBuffer buffer) {
   ++free_threads_;
   if (!waits_for_lock) busy_bytes_ -= footprint;
   has_room_.notify_all();
+  const bool quiet = busy_bytes_ == 0 && !stopping_;
   if (resident_bytes_ > memory_bytes_) {
     resident_bytes_ -= std::exchange(self.resident_bytes, 0);
     lock.unlock();
     madvise(buffer.data(), buffer.size(), MADV_DONTNEED);
   }
+  return quiet;
 }
 
 void Server::Interrupt(Request& request) {

@@ -6,11 +6,13 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "base/clock.h"
 #include "base/unique_fd.h"
 #include "fuse/wire/device.h"
+#include "fuse/wire/linger.h"
 
 namespace pcache::fuse {
 
@@ -54,9 +56,13 @@ class Server {
 
   void Spawn();  // Needs mutex_.
   void Run(Thread& self);
+  // Nothing when this thread should end.
+  std::optional<Request> NextRequest(ByteBuffer buffer, bool quiet);
+  std::optional<Request> Receive(ByteBuffer buffer);
   // False when this thread should end.
   bool AwaitRequest();
-  void Serve(Thread& self, Request& request, ByteBuffer buffer);
+  // Returns whether the mount is now quiet, with no other request in progress.
+  bool Serve(Thread& self, Request& request, ByteBuffer buffer);
   void Interrupt(Request& request);
   void StopThreads();
 
@@ -65,6 +71,7 @@ class Server {
   const uint64_t memory_bytes_;
   UniqueFd epoll_;
   UniqueFd stop_event_;
+  Linger linger_;
   std::atomic<Instant> cancel_at_ = Instant::max();
   std::atomic<bool> ended_ = false;
   std::atomic<uint64_t> requests_ = 0;

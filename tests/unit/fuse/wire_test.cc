@@ -55,6 +55,23 @@ TEST(Errno, TroubleIsNeverMistakenForAbsence) {
   }
 }
 
+TEST(Linger, PollsEverLessOftenWhileItIsWastedAndAlwaysWhileItPays) {
+  Linger linger;
+  const auto polls_in_1000 = [&](bool paid_off) {
+    int polls = 0;
+    for (int turn = 0; turn < 1000; ++turn) {
+      if (!linger.Begin()) continue;
+      EXPECT_FALSE(linger.Begin());
+      linger.End(paid_off);
+      ++polls;
+    }
+    return polls;
+  };
+  EXPECT_LT(polls_in_1000(false), 20);
+  EXPECT_GT(polls_in_1000(true), 700);
+  EXPECT_EQ(polls_in_1000(true), 1000);
+}
+
 // A packet socket stands in for /dev/fuse: it too delivers one whole message to each read.
 class WireLoop : public ::testing::Test {
  protected:
