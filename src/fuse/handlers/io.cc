@@ -28,6 +28,7 @@ Status ChangeData(Session& session, FileHandle& handle, const DataChange& what, 
   const client::Attributes before = PCACHE_TRY(handle.file->GetAttributes());
   if (!what.privileged) PCACHE_TRY(DropPrivileges(session, handle.node, before.mode));
   PCACHE_TRY(change(before));
+  handle.written_since_flush = true;
   const client::Attributes after = PCACHE_TRY(handle.file->GetAttributes());
   session.nodes.NoteDataEdit(handle.node, {.version_before = before.data_version,
                                            .version_after = after.data_version,

@@ -191,6 +191,7 @@ Result<Reply> Flush(Session& session, Request& request) {
   const auto in = PCACHE_TRY(request.Take<fuse_flush_in>());
   const auto handle = PCACHE_TRY(session.files.Get(in.fh));
   NoteUse(session, *handle);
+  handle->written_since_flush = false;
   const Status flushed = handle->writable ? handle->file->Flush() : Status();
   const LockOwner owner{.ino = handle->ino, .id = in.lock_owner};
   if (session.lock_owners.BeginRelease(owner) && !EndLocks(session, owner)) {
@@ -211,7 +212,8 @@ Result<Reply> Release(Session& session, Request& request) {
     session.notifier.Dismiss(handle->node);
   }
   // A shared mapping can write after the last close.
-  if (const Status flushed = handle->writable ? handle->file->Flush() : Status(); !flushed) {
+  const Status flushed = handle->written_since_flush ? handle->file->Flush() : Status();
+  if (!flushed) {
     LogError("commit inode {} after its last close: {}", handle->ino, flushed.error().message);
   }
   for (const LockOwner& owner : owners) {

@@ -23,6 +23,7 @@ struct FileHandle {
   uint64_t opened_version = 0;  // The data_version at the time of the open.
   // Opening it made the kernel drop the node's pages, and the node table has yet to be told.
   std::atomic<bool> emptied_cache = false;
+  std::atomic<bool> written_since_flush = false;
   std::atomic<uint64_t> direct_reads = 0;
   std::atomic<uint64_t> direct_read_bytes = 0;
 

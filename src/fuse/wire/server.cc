@@ -1,5 +1,6 @@
 #include "fuse/wire/server.h"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -31,6 +32,12 @@ uint64_t FootprintOf(Request request) {
     bytes += request.Take<fuse_read_in>().value_or(fuse_read_in{}).size;
   }
   return bytes;
+}
+
+// flock() sends its unlocks as waits too.
+bool WaitsForLock(Request request) {
+  return request.header().opcode == FUSE_SETLKW &&
+         request.Take<fuse_lk_in>().value_or(fuse_lk_in{}).lk.type != F_UNLCK;
 }
 
 // Edge-triggered, because a level would wake a second thread for every request.
@@ -171,7 +178,7 @@ bool Server::AwaitRequest() {
 
 bool Server::Serve(Thread& self, Request& request, ByteBuffer buffer) {
   const uint64_t footprint = FootprintOf(request);
-  const bool waits_for_lock = request.header().opcode == FUSE_SETLKW;
+  const bool waits_for_lock = WaitsForLock(request);
   ++requests_;
   {
     const std::scoped_lock lock(mutex_);
