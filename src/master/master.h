@@ -30,7 +30,7 @@ class Master {
 
 // Registers the master's methods, and ends the leases of any earlier run. `store` must outlive it.
 [[nodiscard]] Result<std::unique_ptr<Master>> Start(const Options& options, store::Store& store,
-                                                    origin::Resolver origins,
+                                                    const origin::Resolver& origins,
                                                     rpc::Dispatcher& dispatcher);
 
 }  // namespace pcache::master

@@ -1,0 +1,95 @@
+#include "master/leases.h"
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "master/keys.h"
+#include "master/transact.h"
+
+namespace pcache::master {
+namespace {
+
+// The lease has two records, so that renewing one does not disturb commits that depend on the
+// other.
+Status EndLease(Context& context, LeaseId lease) {
+  PCACHE_TRY(Transact(context, [lease](Tree& tree) {
+    tree.txn().Delete(keys::Lease(lease));
+    tree.txn().Delete(keys::LeaseState(lease));
+    return Status();
+  }));
+  return DeleteAll(context.store, keys::Of(keys::Table::kReceipt, lease));
+}
+
+}  // namespace
+
+Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& /*request*/) {
+  pb::OpenLeaseReply reply;
+  reply.set_lease(Random64() | 1);
+  reply.set_ttl_ns(context.lease_ttl.count());
+  *reply.mutable_link() = context.link;
+  reply.set_revision(PCACHE_TRY(Transact(context, [&](Tree& tree) {
+    pb::LeaseState state;
+    state.set_seen_revision(tree.txn().revision());
+    tree.txn().Put(keys::Lease(reply.lease()));
+    tree.txn().Put(keys::LeaseState(reply.lease()), state);
+    return Status();
+  })));
+  return reply;
+}
+
+Result<pb::Empty> RenewLease(Context& context, const pb::RenewLeaseRequest& request) {
+  PCACHE_TRY(Transact(context, [&](Tree& tree) -> Status {
+    PCACHE_TRY(CheckLease(tree.txn(), request.lease()));
+    pb::LeaseState state;
+    state.set_seen_revision(request.seen_revision());
+    *state.mutable_held() = request.held();
+    tree.txn().Put(keys::LeaseState(request.lease()), state);
+    return {};
+  }));
+  return pb::Empty();
+}
+
+Result<pb::Empty> CloseLease(Context& context, const pb::Caller& caller) {
+  PCACHE_TRY(EndLease(context, caller.lease()));
+  return pb::Empty();
+}
+
+Status EndAllLeases(Context& context) {
+  for (const keys::Table table : {keys::Table::kLease, keys::Table::kLeaseState,
+                                  keys::Table::kReceipt, keys::Table::kLocks}) {
+    PCACHE_TRY(DeleteAll(context.store, keys::Of(table)));
+  }
+  return {};
+}
+
+Result<Holds> ReadHolds(Transaction& txn) {
+  Holds holds;
+  PCACHE_TRY(txn.ForEach(
+      keys::Of(keys::Table::kLeaseState), [&](const store::Record& record) -> Result<bool> {
+        const auto state = PCACHE_TRY(Parse<pb::LeaseState>(record.key, record.value));
+        holds.seen_by_all = std::min(holds.seen_by_all, state.seen_revision());
+        holds.open.insert(state.held().begin(), state.held().end());
+        return true;
+      }));
+  return holds;
+}
+
+Status LeaseReaper::Look(Context& context) {
+  Transaction txn = PCACHE_TRY(Transaction::Begin(context.store));
+  std::map<LeaseId, Sighting> current;
+  PCACHE_TRY(txn.ForEach(
+      keys::Of(keys::Table::kLeaseState), [&](const store::Record& record) -> Result<bool> {
+        const LeaseId lease = keys::IdOf(record.key);
+        const Sighting last = sightings_[lease];
+        const int silent_looks = last.renewed == record.revision ? last.silent_looks + 1 : 0;
+        current[lease] = {record.revision, silent_looks};
+        if (silent_looks >= kLooksPerTtl) {
+          LogInfo("ending the lease {:016x}, whose client has gone silent", lease);
+          PCACHE_TRY(EndLease(context, lease));
+        }
+        return true;
+      }));
+  sightings_ = std::move(current);
+  return {};
+}
+
+}  // namespace pcache::master

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <unordered_set>
+
+#include "master/context.h"
+#include "master/transaction.h"
+#include "proto/master.pb.h"
+
+namespace pcache::master {
+
+[[nodiscard]] Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& request);
+[[nodiscard]] Result<pb::Empty> RenewLease(Context& context, const pb::RenewLeaseRequest& request);
+[[nodiscard]] Result<pb::Empty> CloseLease(Context& context, const pb::Caller& caller);
+
+[[nodiscard]] Status EndAllLeases(Context& context);
+
+// What the live leases have said about unlinked files.
+struct Holds {
+  Revision seen_by_all = UINT64_MAX;
+  std::unordered_set<Ino> open;
+};
+[[nodiscard]] Result<Holds> ReadHolds(Transaction& txn);
+
+// Ends the leases that have gone silent. It counts its own looks rather than reading a clock, so
+// that a master which was paused does not blame its clients. For one thread.
+class LeaseReaper {
+ public:
+  static constexpr int kLooksPerTtl = 10;
+
+  [[nodiscard]] Status Look(Context& context);
+
+ private:
+  struct Sighting {
+    Revision renewed = 0;
+    int silent_looks = 0;
+  };
+
+  std::map<LeaseId, Sighting> sightings_;
+};
+
+}  // namespace pcache::master

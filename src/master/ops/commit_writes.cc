@@ -1,0 +1,107 @@
+#include <algorithm>
+
+#include "base/limits.h"
+#include "master/keys.h"
+#include "master/ops/ops.h"
+#include "master/persist/queue.h"
+#include "master/transact.h"
+#include "rpc/content.h"
+
+namespace pcache::master {
+namespace {
+
+Result<pb::Content> Overlaid(pb::Content content, const pb::CommitWritesRequest& request) {
+  ExtentMap extents = rpc::ExtentsOf(content);
+  uint64_t size = request.has_truncate() ? request.truncate() : content.size();
+  extents.Truncate(size);
+  for (const pb::Extent& wire : request.extents()) {
+    Extent extent = rpc::FromWire(wire);
+    if (extent.length > kMaxFileBytes || extent.offset > kMaxFileBytes) {
+      return Fail(Code::kTooLarge, "a file may have {} bytes", kMaxFileBytes);
+    }
+    extent.dirty = true;
+    if (extent.blob) {
+      extents.Overlay(extent);
+      size = std::max(size, extent.end());
+    } else {
+      extents.Erase(extent.range());
+    }
+  }
+  size = std::max(size, request.min_size());
+  if (size > kMaxFileBytes) return Fail(Code::kTooLarge, "a file may have {} bytes", kMaxFileBytes);
+  if (extents.count() > kMaxExtents) {
+    return Fail(Code::kTooLarge, "a file may have {} separate pieces", kMaxExtents);
+  }
+  content.set_size(size);
+  content.set_sequence(content.sequence() + 1);
+  rpc::SetExtents(content, extents);
+  if (std::ranges::all_of(content.extents(), &pb::Extent::dirty)) content.clear_base();
+  return content;
+}
+
+bool IsAllSynced(const pb::Content& content, const pb::CommitWritesRequest& request) {
+  std::set<BlobId> dirty = rpc::DirtyBlobs(content);
+  for (const std::string& id : request.synced()) dirty.erase(BlobId::FromBytes(id));
+  return request.durable() && dirty.empty();
+}
+
+Timing TimingOf(const pb::CommitWritesRequest& request) {
+  if (request.urgent()) return Timing::kUrgent;
+  return request.closed() ? Timing::kClosed : Timing::kOpen;
+}
+
+Status Apply(Tree& tree, Child& file, const pb::CommitWritesRequest& request) {
+  pb::Inode& inode = file.inode;
+  if (rpc::HasFoundBase(inode.content()) && inode.content().base().id() != request.base()) {
+    if (!request.has_truncate() || request.truncate() != 0) {
+      return Fail(Code::kStale, "'{}' was replaced outside while it was open", file.name);
+    }
+    file.entry.set_version(std::string(kNoSuchVersion));
+    if (!inode.names().empty()) tree.PutRow(inode.names(0).parent(), file.name, file.entry);
+  }
+  if (!inode.unsynced() && !inode.names().empty()) *inode.mutable_fallback() = inode.content();
+  inode.set_unsynced(true);
+  *inode.mutable_content() = PCACHE_TRY(Overlaid(inode.content(), request));
+  if (request.mtime_ns() == 0) return {};
+
+  inode.set_mtime_ns(request.mtime_ns());
+  inode.set_ctime_ns(std::max(inode.ctime_ns(), request.mtime_ns()));
+  if (!inode.traits().has_mtime()) return {};
+  inode.mutable_traits()->clear_mtime();
+  return Queue(tree).SidecarsOf(inode);
+}
+
+}  // namespace
+
+Result<pb::NodeReply> CommitWrites(Context& context, const pb::CommitWritesRequest& request) {
+  const bool changes =
+      request.has_truncate() || !request.extents().empty() || request.min_size() > 0;
+  pb::NodeReply reply =
+      PCACHE_TRY(Mutate(context, request.caller(), [&](Tree& tree) -> Result<Child> {
+        Child file = PCACHE_TRY(tree.Load(request.node(), Freshness::kAny));
+        pb::Inode& inode = file.inode;
+        if (!IsFile(inode)) return Fail(Code::kInvalid, "'{}' is not a regular file", file.name);
+        if (changes) PCACHE_TRY(Apply(tree, file, request));
+        const bool now_synced = inode.unsynced() && IsAllSynced(inode.content(), request);
+        if (now_synced) {
+          inode.clear_unsynced();
+          inode.clear_fallback();
+        }
+        if (changes || now_synced) PCACHE_TRY(tree.Save(file));
+
+        Queue queue(tree);
+        for (const pb::Name& name : inode.names()) {
+          if (!changes) {
+            PCACHE_TRY(queue.Hasten(name, TimingOf(request)));
+          } else if (auto row = PCACHE_TRY(
+                         tree.txn().Get<pb::Entry>(keys::Entry(name.parent(), name.name())))) {
+            PCACHE_TRY(queue.Upload(name, *row, inode, TimingOf(request)));
+          }
+        }
+        return file;
+      }));
+  if (request.durable()) PCACHE_TRY(context.store.Sync());
+  return reply;
+}
+
+}  // namespace pcache::master

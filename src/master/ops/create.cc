@@ -1,0 +1,98 @@
+#include "base/hash.h"
+#include "base/limits.h"
+#include "master/keys.h"
+#include "master/listing/fold.h"
+#include "master/ops/names.h"
+#include "master/ops/ops.h"
+#include "master/persist/queue.h"
+#include "master/transact.h"
+
+namespace pcache::master {
+namespace {
+
+Result<pb::Inode> LoadForNewName(Tree& tree, const pb::NodeRef& ref, const std::string& name,
+                                 bool for_directory) {
+  pb::Inode directory = PCACHE_TRY(tree.LoadDirectory(ref));
+  PCACHE_TRY(CheckNewName(tree, directory, name, for_directory));
+  if (PCACHE_TRY(tree.Find(directory, name, Freshness::kFresh))) {
+    return Fail(Code::kExists, "'{}' exists", name);
+  }
+  return directory;
+}
+
+pb::Inode NewInode(const Tree& tree, const pb::Inode& parent, const pb::Traits& traits) {
+  pb::Inode inode;
+  // Random, so that no counter is written by every create; the top bits keep it positive and large.
+  inode.set_ino(Random64() >> 2 | uint64_t{1} << 62);
+  inode.set_link(parent.link());
+  *inode.mutable_traits() = traits;
+  if ((parent.traits().mode() & S_ISGID) != 0) {
+    inode.mutable_traits()->set_gid(parent.traits().gid());
+    if (IsDirectory(inode)) inode.mutable_traits()->set_mode(traits.mode() | S_ISGID);
+  }
+  inode.set_mtime_ns(tree.now_ns());
+  inode.set_ctime_ns(tree.now_ns());
+  inode.set_unsynced(IsFile(inode));
+  return inode;
+}
+
+Status AddDirectory(Tree& tree, const pb::Inode& parent, Child& child) {
+  pb::Inode& directory = child.inode;
+  *directory.add_names() = NameIn(parent.ino(), child.name);
+  const std::string prefix = PCACHE_TRY(tree.PrefixOf(directory));
+  // Objects of an earlier directory with this path may still be there, and must not show.
+  if (PCACHE_TRY(HasMoves(tree)) ||
+      PCACHE_TRY(tree.txn().HasAny(keys::Pending(directory.link(), prefix)))) {
+    Detach(tree, directory);
+  } else {
+    directory.set_source(prefix);
+    PutEmptyListing(tree.txn(), directory.ino(), tree.now_ns());
+  }
+  child.entry.set_ino(directory.ino());
+  child.entry.set_key(prefix);
+  tree.PutRow(parent.ino(), child.name, child.entry);
+  PCACHE_TRY(tree.PutInode(directory));
+
+  Queue queue(tree);
+  PCACHE_TRY(queue.Marker(directory));
+  if (!AreUsual(tree.link(), directory.traits())) PCACHE_TRY(queue.Sidecar(parent));
+  return TouchDirectory(tree, parent);
+}
+
+}  // namespace
+
+Result<pb::NodeReply> Create(Context& context, const pb::CreateRequest& request) {
+  const pb::Traits& traits = request.traits();
+  if ((traits.mode() & S_IFMT) == 0) return Fail(Code::kInvalid, "the mode has no file type");
+  if (traits.link_target().size() > kMaxSymlinkBytes) {
+    return Fail(Code::kNameTooLong, "a symbolic link may have {} bytes", kMaxSymlinkBytes);
+  }
+  return Mutate(context, request.caller(), [&](Tree& tree) -> Result<Child> {
+    const bool is_directory = S_ISDIR(traits.mode());
+    const pb::Inode parent =
+        PCACHE_TRY(LoadForNewName(tree, request.directory(), request.name(), is_directory));
+    Child child{.name = request.name(), .inode = NewInode(tree, parent, traits)};
+    PCACHE_TRY(is_directory ? AddDirectory(tree, parent, child)
+                            : AddName(tree, parent, child, request.open()));
+    return child;
+  });
+}
+
+Result<pb::NodeReply> HardLink(Context& context, const pb::HardLinkRequest& request) {
+  return Mutate(context, request.caller(), [&](Tree& tree) -> Result<Child> {
+    const pb::Inode parent =
+        PCACHE_TRY(LoadForNewName(tree, request.directory(), request.name(), false));
+    Child old = PCACHE_TRY(tree.Load(request.node(), Freshness::kAny));
+    if (IsDirectory(old.inode)) return Fail(Code::kNotPermitted, "a directory has only one name");
+    if (old.inode.names().empty()) return Fail(Code::kNotFound, "the file was removed");
+    if (old.inode.names_size() >= kMaxHardLinks) {
+      return Fail(Code::kTooManyLinks, "a file may have {} names", kMaxHardLinks);
+    }
+    PCACHE_TRY(tree.Save(old));
+    Child child{.name = request.name(), .inode = std::move(old.inode)};
+    PCACHE_TRY(AddName(tree, parent, child));
+    return child;
+  });
+}
+
+}  // namespace pcache::master

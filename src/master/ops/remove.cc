@@ -1,0 +1,23 @@
+#include "master/ops/names.h"
+#include "master/ops/ops.h"
+#include "master/transact.h"
+
+namespace pcache::master {
+
+Result<pb::NodeReply> Remove(Context& context, const pb::RemoveRequest& request) {
+  const std::string& name = request.name();
+  PCACHE_TRY(CheckName(name));
+  return Mutate(context, request.caller(), [&](Tree& tree) -> Result<Child> {
+    const pb::Inode directory = PCACHE_TRY(tree.LoadDirectory(request.directory()));
+    auto child = PCACHE_TRY(tree.Find(directory, name, Freshness::kAny));
+    if (!child) return Fail(Code::kNotFound, "'{}' does not exist", name);
+    if (IsDirectory(child->inode) != request.is_directory()) {
+      if (request.is_directory()) return Fail(Code::kNotDirectory, "'{}' is not a directory", name);
+      return Fail(Code::kIsDirectory, "'{}' is a directory", name);
+    }
+    PCACHE_TRY(RemoveName(tree, directory, *child));
+    return std::move(*child);
+  });
+}
+
+}  // namespace pcache::master

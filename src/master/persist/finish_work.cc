@@ -1,0 +1,222 @@
+#include <algorithm>
+
+#include "base/limits.h"
+#include "base/log.h"
+#include "master/incidents.h"
+#include "master/keys.h"
+#include "master/listing/lister.h"
+#include "master/ops/names.h"
+#include "master/persist/queue.h"
+#include "master/persist/rebase.h"
+#include "master/persist/work.h"
+#include "master/transact.h"
+
+namespace pcache::master {
+namespace {
+
+constexpr Duration kFirstRetry = 100ms;
+constexpr Duration kSlowestRetry = 5s;
+
+std::string ConflictName(std::string_view name, size_t room) {
+  const std::string suffix = ".conflict-" + BlobId::Random().hex().substr(0, 8);
+  room = std::min(room, kMaxNameBytes);
+  return std::string(name.substr(0, room - std::min(room, suffix.size()))) + suffix;
+}
+
+// Applies the outcome of one piece of work to its key's record and to the files concerned.
+class Finisher {
+ public:
+  Finisher(Tree& tree, const pb::FinishWorkRequest& request, pb::Pending pending)
+      : tree_(tree), request_(request), key_(request.key()), pending_(std::move(pending)) {}
+
+  Status Finish();
+
+  // A directory whose listing is now known to be wrong.
+  [[nodiscard]] Ino outdated() const { return outdated_; }
+
+ private:
+  Status Stored();
+  Status Preserved();
+  Status Conflict();
+  Status SourceLost();
+  void Failed();
+  void Advance();
+
+  Tree& tree_;
+  const pb::FinishWorkRequest& request_;
+  const std::string& key_;
+  const std::string record_key_ = keys::Pending(tree_.link().id(), key_);
+  pb::Pending pending_;
+  Ino outdated_ = 0;
+};
+
+Status Finisher::Finish() {
+  using Request = pb::FinishWorkRequest;
+  pending_.clear_lease();
+  if (request_.outcome() == Request::FAILED) {
+    Failed();
+    return {};
+  }
+  pending_.clear_error();
+  pending_.clear_failures();
+  tree_.txn().Put(record_key_, pending_);
+  switch (request_.outcome()) {
+    case Request::STORED:
+      return Stored();
+    case Request::PRESERVED:
+      return Preserved();
+    case Request::CONFLICT:
+      return Conflict();
+    case Request::SOURCE_LOST:
+      return SourceLost();
+    case Request::DELETED:
+      pending_.clear_expected();
+      pending_.clear_intents();
+      Advance();
+      return {};
+    case Request::VANISHED:
+      pending_.clear_expected();
+      tree_.txn().Put(record_key_, pending_);
+      return {};
+    default:
+      return Fail(Code::kInvalid, "unknown outcome");
+  }
+}
+
+// The work covered every change up to its start; only later ones keep the key queued.
+void Finisher::Advance() {
+  if (pending_.next_since() == 0) {
+    tree_.txn().Delete(record_key_);
+    return;
+  }
+  pending_.set_since(pending_.next_since());
+  tree_.txn().Put(record_key_, pending_);
+}
+
+Status Finisher::Stored() {
+  if (IsMarkerKey(key_) || IsSidecarKey(key_)) {
+    Advance();
+    return {};
+  }
+  const auto found =
+      std::ranges::find(pending_.intents(), request_.write_id(), &pb::Pending::Intent::write_id);
+  if (found == pending_.intents().end()) return Fail(Code::kInvalid, "unknown write id");
+  const bool latest = std::next(found) == pending_.intents().end();
+  const pb::Pending::Intent intent = *found;
+  pending_.clear_intents();
+  pending_.set_expected(request_.version());
+
+  if (auto file = PCACHE_TRY(tree_.GetInode(intent.ino()))) {
+    pb::Blob stored;
+    stored.set_size(intent.content().size());
+    stored.set_link(tree_.link().id());
+    stored.set_key(key_);
+    stored.set_version(request_.version());
+    Rebase(*file, intent.content(), std::move(stored));
+    PCACHE_TRY(tree_.PutInode(*file));
+  }
+
+  const auto holder = PCACHE_TRY(tree_.FindRowAt(key_));
+  const bool same_file = holder && holder->inode.ino() == intent.ino();
+  const bool unchanged =
+      same_file && holder->inode.content().sequence() == intent.content().sequence();
+  if (unchanged) {
+    tree_.txn().Delete(record_key_);
+    return NoteStored(tree_, key_, *holder, request_.version(), pending_.since());
+  }
+  if (latest && pending_.next_since() != 0) pending_.set_since(pending_.next_since());
+  tree_.txn().Put(record_key_, pending_);
+  return {};
+}
+
+Status Finisher::Preserved() {
+  bool used = false;
+  const auto repoint = [&](const store::Record& use) -> Result<bool> {
+    auto file = PCACHE_TRY(tree_.GetInode(keys::UserOf(use.key)));
+    if (file && Repoint(*file, request_.source(), request_.copy_key(), request_.version())) {
+      used = true;
+      PCACHE_TRY(tree_.PutInode(*file));
+    }
+    return !tree_.txn().half_full();
+  };
+  PCACHE_TRY(tree_.txn().ForEach(keys::ObjectUses(tree_.link().id(), key_), repoint));
+  return used ? Status() : Queue(tree_, pending_.since()).Remove(request_.copy_key());
+}
+
+Status Finisher::Conflict() {
+  if (PCACHE_TRY(HasMoves(tree_))) return {};  // The path may not mean what it did; ask again.
+  const auto parent = PCACHE_TRY(tree_.FindRowAt(ParentOfKey(key_)));
+  auto ours = PCACHE_TRY(tree_.FindRowAt(key_));
+  std::string detail = "it was changed outside before our delete arrived, so it was left there";
+  if (parent && ours && IsFile(ours->inode)) {
+    const pb::Inode& directory = parent->inode;
+    tree_.PutRow(directory.ino(), ours->name, pb::Entry());
+    EraseName(ours->inode, directory.ino(), ours->name);
+    ours->name = ConflictName(ours->name,
+                              tree_.context().origin->max_key_bytes() - ParentOfKey(key_).size());
+    PCACHE_TRY(AddName(tree_, directory, *ours));
+    detail = "it was changed outside while our write was pending; ours is kept as " + ours->name;
+  }
+  tree_.txn().Delete(record_key_);
+  if (parent && IsDirectory(parent->inode)) {
+    outdated_ = parent->inode.ino();
+    tree_.txn().PutNumber(keys::ListedTime(outdated_), 0);
+  }
+  return Report(tree_, pb::Incident::CONFLICT, PathOfKey(key_), detail);
+}
+
+Status Finisher::SourceLost() {
+  const pb::Blob& source = request_.source();
+  if (!request_.copy_key().empty()) {
+    // Nothing is left to preserve. The next attempt finds out what is at the key instead.
+    pending_.set_expected(std::string(kNoSuchVersion));
+  } else {
+    const auto file = PCACHE_TRY(tree_.FindRowAt(key_));
+    if (!file || !IsSameObject(file->inode.content().base(), source)) return {};
+    // Another name of this file may be replacing the source right now.
+    const auto twin =
+        source.key() == key_ ? std::nullopt : PCACHE_TRY(GetPending(tree_, source.key()));
+    if (twin &&
+        std::ranges::count(twin->intents(), file->inode.ino(), &pb::Pending::Intent::ino) > 0) {
+      Failed();
+      return {};
+    }
+    pending_.set_hold(pb::Pending::LOST);
+    PCACHE_TRY(Report(
+        tree_, pb::Incident::LOST, PathOfKey(key_),
+        fmt::format("it needs bytes of {}, which was changed outside before they were copied",
+                    PathOfKey(source.key()))));
+  }
+  tree_.txn().Put(record_key_, pending_);
+  return {};
+}
+
+void Finisher::Failed() {
+  if (pending_.failures() == 0)
+    LogWarning("cannot persist {} yet: {}", PathOfKey(key_), request_.error());
+  const Duration pause =
+      std::min(kSlowestRetry, kFirstRetry * (1 << std::min(pending_.failures(), 8U)));
+  pending_.set_failures(pending_.failures() + 1);
+  pending_.set_error(request_.error());
+  pending_.set_retry_ns(tree_.now_ns() + pause.count());
+  tree_.txn().Put(record_key_, pending_);
+}
+
+}  // namespace
+
+Result<pb::Empty> FinishWork(Context& context, const pb::FinishWorkRequest& request) {
+  const Ino outdated = PCACHE_TRY(Compute<Ino>(context, [&](Tree& tree) -> Result<Ino> {
+    PCACHE_TRY(CheckLease(tree.txn(), request.lease()));
+    auto pending = PCACHE_TRY(GetPending(tree, request.key()));
+    const bool unclaimed_failure =
+        pending && pending->lease() == 0 && request.outcome() == pb::FinishWorkRequest::FAILED;
+    if (!pending || (pending->lease() != request.lease() && !unclaimed_failure)) return 0;
+    Finisher finisher(tree, request, std::move(*pending));
+    PCACHE_TRY(finisher.Finish());
+    return finisher.outdated();
+  }));
+  if (outdated != 0) PCACHE_TRY(context.lister->Refresh(outdated));
+  return pb::Empty();
+}
+
+}  // namespace pcache::master

@@ -1,0 +1,91 @@
+#include "master/persist/rebase.h"
+
+#include <algorithm>
+
+#include "rpc/content.h"
+
+namespace pcache::master {
+namespace {
+
+// Past this many pieces, a small record is worth more than finding them still cached.
+constexpr int kMaxCleanExtents = 64;
+
+// A file that is one blob from end to end keeps that blob's id, and so stays warm.
+BlobId IdFor(const pb::Content& uploaded) {
+  uint64_t covered = 0;
+  for (const pb::Extent& extent : uploaded.extents()) {
+    if (extent.offset() != covered || extent.blob_offset() != covered ||
+        extent.blob() != uploaded.extents(0).blob()) {
+      break;
+    }
+    covered += extent.length();
+  }
+  const bool one_blob = covered > 0 && covered == uploaded.size();
+  const bool written = std::ranges::any_of(uploaded.extents(), &pb::Extent::dirty);
+  if (one_blob && (written || rpc::IsWholeObject(uploaded))) {
+    return BlobId::FromBytes(uploaded.extents(0).blob());
+  }
+  return BlobId::Random();
+}
+
+// Fails, changing nothing, if the content needs bytes of its old base that the new one lacks.
+bool TryRebase(pb::Content& content, const ExtentMap& uploaded, const pb::Blob& stored) {
+  ExtentMap extents = rpc::ExtentsOf(content);
+  for (const Extent& extent : extents.All()) {
+    uint64_t covered = 0;
+    for (Extent part : uploaded.Slice(extent.range())) {
+      if (!part.InLineWith(extent)) continue;
+      part.dirty = false;
+      extents.Overlay(part);
+      covered += part.length;
+    }
+    if (!extent.dirty && covered != extent.length) return false;
+  }
+  rpc::SetExtents(content, extents);
+  *content.mutable_base() = stored;
+  return true;
+}
+
+}  // namespace
+
+void Rebase(pb::Inode& file, const pb::Content& uploaded, pb::Blob stored) {
+  stored.set_id(IdFor(uploaded).bytes());
+  const ExtentMap extents = rpc::ExtentsOf(uploaded);
+  pb::Content persisted = uploaded;
+  TryRebase(persisted, extents, stored);
+
+  pb::Content& content = *file.mutable_content();
+  const uint64_t sequence = content.sequence();
+  if (!TryRebase(content, extents, stored)) {
+    if (content.base().key() != stored.key()) return;
+    // The file was rolled back to an object that the upload had in fact already replaced.
+    content = persisted;
+  } else if (sequence == uploaded.sequence() && content.extents_size() > kMaxCleanExtents) {
+    content = rpc::WholeObject(stored);
+  }
+  content.set_sequence(sequence);
+
+  if (rpc::DirtyBlobs(content).empty()) {
+    file.clear_unsynced();
+    file.clear_fallback();
+  } else if (file.unsynced() && !file.names().empty()) {
+    const bool newer = file.fallback().sequence() > uploaded.sequence();
+    if (!newer || !TryRebase(*file.mutable_fallback(), extents, stored)) {
+      *file.mutable_fallback() = persisted;
+    }
+  }
+}
+
+bool Repoint(pb::Inode& file, const pb::Blob& from, const std::string& key,
+             const std::string& version) {
+  const auto repoint = [&](pb::Content& content) {
+    if (!IsSameObject(content.base(), from)) return false;
+    content.mutable_base()->set_key(key);
+    content.mutable_base()->set_version(version);
+    return true;
+  };
+  const bool in_fallback = file.has_fallback() && repoint(*file.mutable_fallback());
+  return repoint(*file.mutable_content()) || in_fallback;
+}
+
+}  // namespace pcache::master

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "master/tree.h"
+
+namespace pcache::master {
+
+// The object `stored` (which has no id yet) now has exactly the bytes of `uploaded`, an earlier or
+// present content of the file. Makes it the file's base, and the bytes that it has clean.
+void Rebase(pb::Inode& file, const pb::Content& uploaded, pb::Blob stored);
+
+// The object `from` is now also at `key`: points the file there. False if it did not use `from`.
+bool Repoint(pb::Inode& file, const pb::Blob& from, const std::string& key,
+             const std::string& version);
+
+[[nodiscard]] inline bool IsSameObject(const pb::Blob& a, const pb::Blob& b) {
+  return a.key() == b.key() && a.version() == b.version();
+}
+
+}  // namespace pcache::master

@@ -1,0 +1,112 @@
+#include "master/incidents.h"
+#include "master/keys.h"
+#include "master/ops/names.h"
+#include "master/persist/scope.h"
+#include "master/persist/work.h"
+#include "master/transact.h"
+
+namespace pcache::master {
+namespace {
+
+constexpr size_t kMaxDirtyFilesBytes = kMiB;
+
+Status RollBack(Tree& tree, pb::Inode& file) {
+  const uint64_t sequence = file.content().sequence();
+  *file.mutable_content() = file.fallback();
+  file.mutable_content()->set_sequence(sequence + 1);
+  file.clear_fallback();
+  file.clear_unsynced();
+  PCACHE_TRY(tree.PutInode(file));
+  for (const pb::Name& name : file.names()) {
+    if (const auto row = PCACHE_TRY(tree.FindRow(name.parent(), name.name()))) {
+      PCACHE_TRY(Queue(tree).Upload(name, row->entry, file, Timing::kClosed));
+    }
+  }
+  return {};
+}
+
+// An empty file in its place would be uploaded, and taken for the real one.
+Status RemoveEveryName(Tree& tree, const pb::Inode& file) {
+  for (const pb::Name& name : file.names()) {
+    if (auto child = PCACHE_TRY(tree.FindRow(name.parent(), name.name()))) {
+      PCACHE_TRY(RemoveName(tree, PCACHE_TRY(tree.LoadDirectory(name.parent())), *child));
+    }
+  }
+  return {};
+}
+
+// The file stays, and reads of the missing part fail, in case the disk comes back.
+Status Withhold(Tree& tree, const std::string& key) {
+  if (auto pending = PCACHE_TRY(GetPending(tree, key));
+      pending && pending->hold() == pb::Pending::NONE) {
+    pending->set_hold(pb::Pending::LOST);
+    tree.txn().Put(keys::Pending(tree.link().id(), key), *pending);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<pb::ListDirtyFilesReply> ListDirtyFiles(Context& context,
+                                               const pb::ListDirtyFilesRequest& request) {
+  return Compute<pb::ListDirtyFilesReply>(
+      context, [&](Tree& tree) -> Result<pb::ListDirtyFilesReply> {
+        pb::ListDirtyFilesReply reply;
+        std::set<Ino> seen;
+        size_t bytes = 0;
+        const auto visit = [&](const store::Record& note) -> Result<bool> {
+          if (!seen.insert(keys::UserOf(note.key)).second) return true;
+          auto file = PCACHE_TRY(tree.GetInode(keys::UserOf(note.key)));
+          if (!file || file->names().empty()) return true;
+          bytes += file->ByteSizeLong();
+          *reply.add_files() = std::move(*file);
+          if (bytes > kMaxDirtyFilesBytes) reply.set_next(note.key);
+          return reply.next().empty();
+        };
+        PCACHE_TRY(tree.txn().ForEach(keys::Of(keys::Table::kBlobUse), visit,
+                                      keys::After(request.after())));
+        return reply;
+      });
+}
+
+Result<pb::Empty> ReportLoss(Context& context, const pb::ReportLossRequest& request) {
+  PCACHE_TRY(Transact(context, [&](Tree& tree) -> Status {
+    auto file = PCACHE_TRY(tree.GetInode(request.ino()));
+    if (!file || file->content().sequence() != request.sequence()) return {};
+    const bool unsynced = request.may_roll_back() && file->unsynced();
+    const bool roll_back = unsynced && file->has_fallback() && request.fallback_intact();
+    const bool remove = unsynced && !file->has_fallback();
+    for (const pb::Name& name : file->names()) {
+      const std::string key = PCACHE_TRY(tree.KeyOf(name));
+      if (roll_back) {
+        PCACHE_TRY(Report(
+            tree, pb::Incident::ROLLED_BACK, PathOfKey(key),
+            "its last writes were not synced and did not survive; it has its earlier bytes"));
+      } else if (remove) {
+        PCACHE_TRY(Report(tree, pb::Incident::LOST, PathOfKey(key),
+                          "it was never synced and did not survive, so it was removed"));
+      } else {
+        PCACHE_TRY(
+            Report(tree, pb::Incident::LOST, PathOfKey(key),
+                   "bytes that the origin does not have yet are damaged or missing in the cache"));
+        PCACHE_TRY(Withhold(tree, key));
+      }
+    }
+    if (roll_back) return RollBack(tree, *file);
+    return remove ? RemoveEveryName(tree, *file) : Status();
+  }));
+  PCACHE_TRY(context.store.Sync());
+  return pb::Empty();
+}
+
+Status RetryLost(Context& context) {
+  return EditPending(
+      context, {.prefix = ""},
+      [](const pb::Pending& pending) { return pending.hold() == pb::Pending::LOST; },
+      [](Tree& /*tree*/, std::string_view /*key*/, pb::Pending& pending) {
+        pending.clear_hold();
+        return Status();
+      });
+}
+
+}  // namespace pcache::master

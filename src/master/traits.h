@@ -1,0 +1,28 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <string_view>
+
+#include "base/result.h"
+#include "proto/inode.pb.h"
+
+namespace pcache::master {
+
+// PCache's own objects are under this name in the root of a link, which the namespace never shows.
+inline constexpr std::string_view kOwnDirectory = ".pcache";
+
+inline bool IsDirectory(const pb::Inode& inode) { return S_ISDIR(inode.traits().mode()); }
+inline bool IsFile(const pb::Inode& inode) { return S_ISREG(inode.traits().mode()); }
+inline bool IsRoot(const pb::Inode& inode) { return inode.ino() == inode.link(); }
+
+// What a plain object or prefix of this link looks like. `type` is S_IFREG or S_IFDIR.
+[[nodiscard]] pb::Traits UsualTraits(const pb::Link& link, uint32_t type);
+
+// Whether the origin says all of this without a sidecar.
+[[nodiscard]] bool AreUsual(const pb::Link& link, const pb::Traits& traits);
+
+// Whether this can be one component of a path.
+[[nodiscard]] Status CheckName(std::string_view name);
+
+}  // namespace pcache::master
