@@ -1,0 +1,148 @@
+#include <algorithm>
+
+#include "client/connected_client.h"
+#include "client/release.h"
+#include "client/residency.h"
+#include "rpc/content.h"
+
+namespace pcache::client {
+namespace {
+
+// Thirty-two requests of 8 MiB: enough to fill a fast network from a distant origin.
+constexpr uint64_t kMaxReadAheadBytes = 256 * kMiB;
+
+// Lets changes gather, so that a busy store does not wake the follower for each.
+constexpr Duration kFollowPause = 10ms;
+
+std::optional<Change::Kind> PublicKind(const pb::Change& change) {
+  if (change.revision() == 0) return Change::Kind::kEverything;
+  switch (change.kind()) {
+    case pb::Change::INODE:
+      return Change::Kind::kNode;
+    case pb::Change::ENTRY:
+      return Change::Kind::kEntry;
+    case pb::Change::LISTING:
+      return Change::Kind::kDirectory;
+    case pb::Change::QUEUED:
+      return Change::Kind::kQueued;
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+ConnectedClient::ConnectedClient(rpc::Channel& master, rpc::Channel& worker,
+                                 const pb::OpenLeaseReply& opened, uint64_t cache_bytes,
+                                 const Options& options)
+    : session_(master, opened),
+      metadata_(session_, opened.revision(), options.memory_bytes),
+      neighbours_(metadata_, worker),
+      services_{session_, metadata_, neighbours_, worker,
+                std::min(kMaxReadAheadBytes, cache_bytes / 4)},
+      unlinks_(metadata_.Subscribe([this](const pb::Change& change) {
+        if (change.kind() != pb::Change::UNLINKED && change.revision() != 0) return;
+        files_.NoteUnlinked(change.ino());
+        answer_owed_ = true;
+      })),
+      renewer_("lease", [this] { return Renew(); }),
+      follower_("changes", [this] { return Follow(); }),
+      tender_("open-files", [this] {
+        files_.Tend();
+        return OpenFile::kCommitInterval / 2;
+      }) {}
+
+Duration ConnectedClient::Follow() {
+  const Status followed = metadata_.CatchUp(100ms);
+  if (answer_owed_) renewer_.Wake();
+  return followed ? kFollowPause : 250ms;
+}
+
+Duration ConnectedClient::Renew() {
+  // In this order: every unlink up to `seen` has been noted by the time the held files are listed.
+  const Revision seen = metadata_.applied();
+  const bool owed = answer_owed_.exchange(false);
+  const std::vector<Ino> held = files_.Held();
+  const Status renewed = session_.Renew(seen, held);
+  if (owed && metadata_.applied() != seen) answer_owed_ = true;
+  // Space comes back only when the master hears that an unlinked file has been closed.
+  return renewed && held.empty() ? session_.ttl() / 5
+                                 : std::min<Duration>(session_.ttl() / 5, 250ms);
+}
+
+Client::Subscription ConnectedClient::Subscribe(std::function<void(const Change&)> listener) {
+  return metadata_.Subscribe([listener = std::move(listener)](const pb::Change& change) {
+    if (const auto kind = PublicKind(change)) listener({*kind, change.ino(), change.name()});
+  });
+}
+
+Result<Snapshot> ConnectedClient::Current(const NodeRef& file) {
+  PCACHE_TRY(metadata_.CatchUp());
+  return metadata_.Get(file);
+}
+
+Result<std::vector<Residency>> ConnectedClient::GetResidency(std::span<const NodeRef> files) {
+  std::vector<Snapshot> nodes;
+  for (const NodeRef& file : files) {
+    Result<Snapshot> node = metadata_.Get(file);
+    // A file that has just gone has nothing cached, and should not spoil a report on its
+    // neighbours.
+    nodes.push_back(Is(node, Code::kStale) ? MakeSnapshot({}, 0, 0) : PCACHE_TRY(std::move(node)));
+  }
+  return MeasureResidency(worker(), nodes);
+}
+
+Status ConnectedClient::Warm(const NodeRef& file, ByteRange range) {
+  return WarmContent(worker(), PCACHE_TRY(Current(file))->inode.content(), range);
+}
+
+Result<uint64_t> ConnectedClient::Evict(const NodeRef& file) {
+  return EvictContent(worker(), PCACHE_TRY(Current(file))->inode.content());
+}
+
+Status ConnectedClient::SetPinned(const NodeRef& file, bool pinned) {
+  return PinContent(worker(), PCACHE_TRY(Current(file))->inode, pinned);
+}
+
+Result<pb::Backlog> ConnectedClient::GetBacklog(const NodeRef& node, const BacklogQuery& query) {
+  if (query.hurry && query.barrier == 0) PCACHE_TRY(files_.CommitAll());
+  pb::BacklogRequest request;
+  *request.mutable_node() = ToWire(node);
+  request.set_barrier(query.barrier);
+  request.set_hurry(query.hurry);
+  request.set_sparse(query.sparse);
+  pb::Backlog backlog = PCACHE_TRY(master().Call(rpc::kBacklog, request));
+  // Whoever waited for this may evict next, or look at the dirty bytes.
+  if (backlog.operations() == 0 && (query.hurry || query.barrier != 0)) {
+    PCACHE_TRY(ReleasePersistedBlobs(master(), worker()));
+  }
+  return backlog;
+}
+
+Result<Space> ConnectedClient::GetSpace() {
+  const pb::WorkerStatus status = PCACHE_TRY(worker().Call(rpc::kWorkerStatus, {}));
+  const uint64_t taken =
+      std::min(status.capacity_bytes(), status.dirty_bytes() + status.pinned_bytes());
+  return Space{status.capacity_bytes(), status.capacity_bytes() - taken};
+}
+
+Client::ContentReader ConnectedClient::ReadContent(const pb::Content& content) {
+  auto reader = std::make_shared<Reader>(worker(), services_.max_ahead_bytes, true);
+  return [&content, reader, extents = rpc::ExtentsOf(content)](uint64_t offset,
+                                                               ByteBuffer out) -> Status {
+    PCACHE_CHECK(offset + out.size() <= content.size());
+    const auto plan =
+        reader->Prepare({extents, content.base(), content.size()}, {offset, out.size()});
+    PCACHE_TRY(reader->Read(plan, out));
+    return {};
+  };
+}
+
+Result<std::unique_ptr<Client>> Connect(rpc::Channel& master, rpc::Channel& worker,
+                                        const Options& options) {
+  const uint64_t cache_bytes = PCACHE_TRY(worker.Call(rpc::kWorkerStatus, {})).capacity_bytes();
+  const pb::OpenLeaseReply opened = PCACHE_TRY(master.Call(rpc::kOpenLease, {}));
+  return std::make_unique<ConnectedClient>(master, worker, opened, cache_bytes, options);
+}
+
+}  // namespace pcache::client

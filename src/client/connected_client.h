@@ -1,0 +1,107 @@
+#pragma once
+
+#include "base/periodic.h"
+#include "client/client.h"
+#include "client/locks.h"
+#include "client/open_files.h"
+
+namespace pcache::client {
+
+// The Client. Its parts do the work; client.cc keeps them alive, and names.cc has the namespace
+// calls.
+class ConnectedClient final : public Client {
+ public:
+  ConnectedClient(rpc::Channel& master, rpc::Channel& worker, const pb::OpenLeaseReply& opened,
+                  uint64_t cache_bytes, const Options& options);
+
+  Status CatchUp() override { return metadata_.CatchUp(); }
+  Subscription Subscribe(std::function<void(const Change&)> listener) override;
+
+  [[nodiscard]] NodeRef root() const override { return {.ino = session_.link().id()}; }
+  [[nodiscard]] bool read_only() const override { return session_.link().read_only(); }
+  Result<Node> Lookup(const NodeRef& directory, std::string_view name) override;
+  Result<Node> GetNode(const NodeRef& node) override;
+  Result<Node> Resolve(std::string_view path, bool follow) override;
+  Result<DirectoryPage> ReadDirectory(const NodeRef& directory, std::string_view after,
+                                      bool with_state) override;
+  Result<std::string> ReadLink(const NodeRef& node) override;
+
+  Result<Node> Create(const NodeRef& directory, std::string_view name,
+                      const NewNode& node) override {
+    return CreateNode(directory, name, node, false);
+  }
+  Result<Node> HardLink(const NodeRef& node, const NodeRef& directory,
+                        std::string_view name) override;
+  Status Unlink(const NodeRef& directory, std::string_view name) override {
+    return Remove(directory, name, false);
+  }
+  Status RemoveDirectory(const NodeRef& directory, std::string_view name) override {
+    return Remove(directory, name, true);
+  }
+  Status Rename(const NodeRef& from_directory, std::string_view from_name,
+                const NodeRef& to_directory, std::string_view to_name, bool no_replace) override;
+  Result<Node> SetAttributes(const NodeRef& node, const AttributeChanges& changes) override;
+  Status SyncDirectory(const NodeRef& directory) override;
+
+  Result<std::string> GetXattr(const NodeRef& node, std::string_view name) override;
+  Result<std::vector<std::string>> ListXattrs(const NodeRef& node) override;
+  Status SetXattr(const NodeRef& node, std::string_view name, std::string_view value,
+                  XattrMode mode) override {
+    return ChangeXattr(node, name, value, static_cast<pb::SetAttrRequest::XattrMode>(mode));
+  }
+  Status RemoveXattr(const NodeRef& node, std::string_view name) override {
+    return ChangeXattr(node, name, {}, pb::SetAttrRequest::REMOVE);
+  }
+
+  Result<std::unique_ptr<File>> Open(const NodeRef& node, Access access) override {
+    return files_.Open(node, access, false);
+  }
+  Result<CreatedFile> CreateFile(const NodeRef& directory, std::string_view name,
+                                 const NewNode& node) override;
+  Status SetLock(Ino ino, const FileLock& lock, bool wait) override {
+    return locks_.Set(ino, lock, wait);
+  }
+  Result<FileLock> TestLock(Ino ino, const FileLock& lock) override {
+    return locks_.Test(ino, lock);
+  }
+
+  Result<std::vector<Residency>> GetResidency(std::span<const NodeRef> files) override;
+  Status Warm(const NodeRef& file, ByteRange range) override;
+  Result<uint64_t> Evict(const NodeRef& file) override;
+  Status SetPinned(const NodeRef& file, bool pinned) override;
+  Status Refresh(const NodeRef& directory) override { return metadata_.Relist(directory); }
+  Result<pb::Backlog> GetBacklog(const NodeRef& node, const BacklogQuery& query) override;
+  Result<Space> GetSpace() override;
+
+  ContentReader ReadContent(const pb::Content& content) override;
+  [[nodiscard]] LeaseId lease() const override { return session_.lease(); }
+  rpc::Channel& master() override { return session_.master(); }
+  rpc::Channel& worker() override { return services_.worker; }
+
+ private:
+  Node ToNode(NodeRef ref, const Snapshot& node, bool persisted = false);
+  Result<Node> CreateNode(const NodeRef& directory, std::string_view name, const NewNode& node,
+                          bool open);
+  Status Remove(const NodeRef& directory, std::string_view name, bool is_directory);
+  Status ChangeXattr(const NodeRef& node, std::string_view name, std::string_view value,
+                     pb::SetAttrRequest::XattrMode mode);
+  Result<Snapshot> Current(const NodeRef& file);
+  Duration Follow();
+  Duration Renew();
+
+  Session session_;
+  Metadata metadata_;
+  Neighbours neighbours_;
+  const Services services_;
+  OpenFiles files_{services_};
+  Locks locks_{services_, files_};
+
+  // Set when a file is unlinked: the master is waiting to hear whether we have it open.
+  std::atomic<bool> answer_owed_ = false;
+  Subscription unlinks_;
+  Periodic renewer_;
+  Periodic follower_;
+  Periodic tender_;
+};
+
+}  // namespace pcache::client

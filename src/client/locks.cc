@@ -1,0 +1,73 @@
+#include "client/locks.h"
+
+#include "base/cancel.h"
+
+namespace pcache::client {
+namespace {
+
+constexpr Duration kLongestLockPause = 20ms;
+
+pb::LockRequest LockRequestFor(Ino ino, const FileLock& lock) {
+  pb::LockRequest request;
+  request.set_ino(ino);
+  pb::Lock& wire = *request.mutable_lock();
+  wire.set_type(static_cast<pb::Lock::Type>(lock.type));
+  wire.set_flock(lock.flock);
+  wire.set_first(lock.first);
+  wire.set_last(std::min(lock.last, FileLock().last));
+  wire.set_owner(lock.owner);
+  wire.set_pid(lock.pid);
+  return request;
+}
+
+}  // namespace
+
+Status Locks::Set(Ino ino, const FileLock& lock, bool wait) {
+  if (lock.type == FileLock::Type::kUnlock) return Unlock(ino, lock);
+  // It may be a downgrade, which lets readers in.
+  PCACHE_TRY(files_.Commit(ino));
+  const pb::LockRequest request = LockRequestFor(ino, lock);
+  for (Duration pause = 100us;; pause = std::min(2 * pause, kLongestLockPause)) {
+    {
+      const std::scoped_lock guard(mutex_);
+      holders_.insert({ino, lock.owner, lock.flock});
+    }
+    if (!PCACHE_TRY(services_.session.Send(rpc::kLock, request)).has_conflict()) {
+      return services_.metadata.CatchUp();
+    }
+    // flock gives up its old lock when it cannot convert it; two upgraders would otherwise
+    // deadlock.
+    if (lock.flock) PCACHE_TRY(Unlock(ino, {.flock = true, .owner = lock.owner}));
+    if (!wait) return Fail(Code::kWouldBlock, "the file is locked");
+    PCACHE_TRY(SleepFor(pause));
+  }
+}
+
+Status Locks::Unlock(Ino ino, const FileLock& lock) {
+  const Holder holder{ino, lock.owner, lock.flock};
+  {
+    const std::scoped_lock guard(mutex_);
+    if (!holders_.contains(holder)) return {};
+    if (lock.first == 0 && lock.last >= FileLock().last) holders_.erase(holder);
+  }
+  // The lock goes even if the writes cannot be committed, or nobody could ever take it.
+  const Status committed = files_.Commit(ino);
+  PCACHE_TRY(services_.session.Send(rpc::kLock, LockRequestFor(ino, lock)));
+  return committed;
+}
+
+Result<FileLock> Locks::Test(Ino ino, const FileLock& lock) {
+  pb::LockRequest request = LockRequestFor(ino, lock);
+  request.set_test(true);
+  const pb::LockReply reply = PCACHE_TRY(services_.session.Send(rpc::kLock, request));
+  if (!reply.has_conflict()) return FileLock();
+  const pb::Lock& held = reply.conflict();
+  return FileLock{.type = static_cast<FileLock::Type>(held.type()),
+                  .flock = held.flock(),
+                  .first = held.first(),
+                  .last = held.last(),
+                  .owner = held.owner(),
+                  .pid = held.lease() == services_.session.lease() ? held.pid() : 0};
+}
+
+}  // namespace pcache::client

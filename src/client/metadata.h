@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <mutex>
+
+#include "client/metadata_cache.h"
+#include "client/session.h"
+
+namespace pcache::client {
+
+// The namespace as this client knows it: a cache in front of the master, kept right by the master's
+// feed of changes. Thread-safe.
+class Metadata {
+ public:
+  using Listener = std::function<void(const pb::Change&)>;
+
+  struct Entry {
+    std::string name;
+    Snapshot node;
+    bool persisted = false;
+  };
+  struct Page {
+    std::vector<Entry> entries;
+    bool more = false;
+  };
+
+  Metadata(Session& session, Revision revision, uint64_t memory_bytes)
+      : session_(session), cache_(memory_bytes), applied_(revision) {}
+
+  // Applies every change so far, first waiting up to `wait` for there to be one.
+  [[nodiscard]] Status CatchUp(Duration wait = {});
+  [[nodiscard]] Revision applied() const { return applied_; }
+
+  // `listener` hears each change after the cache has. A change with no revision means "everything".
+  [[nodiscard]] std::shared_ptr<void> Subscribe(Listener listener);
+
+  // `with_state` goes past the cache.
+  [[nodiscard]] Result<Entry> Lookup(const NodeRef& directory, std::string_view name,
+                                     bool with_state = false);
+  [[nodiscard]] Result<Snapshot> Get(const NodeRef& ref);
+  [[nodiscard]] Result<Page> ReadDirectory(const NodeRef& directory, std::string_view after,
+                                           bool with_state = false);
+  [[nodiscard]] Status Relist(const NodeRef& directory);
+
+  // Takes in the master's answer to a change of ours, so that later calls see that change.
+  [[nodiscard]] Result<Snapshot> Accept(Result<pb::NodeReply> reply);
+
+  [[nodiscard]] const MetadataCache& cache() const { return cache_; }
+
+ private:
+  void Apply(const pb::WatchReply& reply);
+
+  Session& session_;
+  MetadataCache cache_;
+  std::atomic<Revision> applied_;
+  std::mutex apply_mutex_;  // Keeps changes in order, and guards listeners_.
+  std::list<Listener> listeners_;
+};
+
+}  // namespace pcache::client

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "client/blob_writer.h"
+#include "client/file.h"
+#include "client/reader.h"
+#include "client/services.h"
+
+namespace pcache::client {
+
+// A file that this client has open, however many times: what the master last said about it, with
+// our uncommitted changes on top. Thread-safe.
+class OpenFile {
+ public:
+  enum class Commit : uint8_t {
+    kVisible,  // Other clients see the changes.
+    kClosed,   // And the upload need not wait for more.
+    kDurable,  // And they survive a power failure.
+  };
+
+  // How long changes may stay invisible to other clients while their writer keeps the file open.
+  static constexpr Duration kCommitInterval = 1s;
+
+  OpenFile(const Services& services, NodeRef ref, Snapshot node);
+
+  [[nodiscard]] Ino ino() const { return ino_; }
+
+  // Takes in a newer description. False if it is of an object that replaced this one outside.
+  bool Adopt(const Snapshot& node);
+  // Asks the master again if a change has been heard of.
+  [[nodiscard]] Status Revalidate();
+  [[nodiscard]] Attributes attributes() const;
+
+  [[nodiscard]] Result<size_t> Read(Reader& reader, uint64_t offset, ByteBuffer out);
+  [[nodiscard]] uint64_t Seek(uint64_t offset, bool data) const;
+  [[nodiscard]] Result<std::unique_ptr<Descriptor>> Borrow();
+
+  // A writer brackets its work with these. `created` means that the master awaits its close.
+  void AddWriter(bool created);
+  void RemoveWriter();
+  [[nodiscard]] Status Write(uint64_t offset, ByteView bytes);
+  [[nodiscard]] Status Resize(uint64_t size, bool may_shrink);
+  [[nodiscard]] Status PunchHole(ByteRange range);
+  [[nodiscard]] Status CommitChanges(Commit level);
+  // Commits changes older than `age`, unless a writer is busy with the file right now.
+  void CommitIfOlder(Duration age);
+  // For a write-through link: waits until the origin has what was committed.
+  [[nodiscard]] Status AwaitUpload();
+
+  // How many times accepted writes were lost, and the latest cause.
+  [[nodiscard]] std::pair<uint64_t, Error> losses() const;
+
+ private:
+  // In the order that the master applies them.
+  struct Changes {
+    std::optional<uint64_t> truncate;
+    ExtentMap extents;  // One without a blob is a hole.
+    uint64_t min_size = 0;
+    int64_t mtime_ns = 0;
+    LeaseId lease = 0;
+    Instant began;
+  };
+
+  // These need mutex_.
+  bool AdoptLocked(const Snapshot& node);
+  void Rebuild();
+  Changes& BeginChange();
+
+  // These need write_mutex_.
+  Status Store(uint64_t offset, ByteView bytes);
+  Status MakeRoomForExtents();
+  Status CommitLocked(Commit level);
+  Status Send(pb::CommitWritesRequest request, LeaseId lease);
+  void Lose(const Error& cause);
+
+  Result<bool> AwaitNewSource(const Reader::Plan& failed, Code cause);
+  [[nodiscard]] NodeRef ref() const;
+
+  const Services& services_;
+  const Ino ino_;
+
+  // Held across a whole write or commit, and taken before mutex_. Guards the two below.
+  std::mutex write_mutex_;
+  BlobWriter blobs_;
+  bool awaiting_close_ = false;  // The master thinks that more is coming.
+
+  mutable std::mutex mutex_;  // Never held across a call. Guards everything below.
+  NodeRef ref_;
+  Snapshot node_;
+  Revision checked_ = 0;
+  bool replaced_ = false;
+  std::optional<Changes> changes_;  // Changed only under both locks.
+  ExtentMap extents_;
+  uint64_t size_ = 0;
+  int writers_ = 0;
+  std::pair<uint64_t, Error> losses_;
+};
+
+}  // namespace pcache::client

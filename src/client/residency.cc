@@ -1,0 +1,121 @@
+#include "client/residency.h"
+
+#include "client/reader.h"
+#include "rpc/content.h"
+
+namespace pcache::client {
+namespace {
+
+constexpr int kRangesPerStat = 16'384;
+
+// Asks about extents in the two places each may be: its own blob and, if it is clean, the base.
+class ExtentSurvey {
+ public:
+  struct Found {
+    uint64_t cached_bytes = 0;
+    bool pinned = false;
+  };
+
+  void Add(const Extent& extent, const pb::Blob& base) {
+    AddRange(extent.blob.bytes(), {extent.blob_offset, extent.length});
+    twofold_.push_back(!extent.dirty && !IsInBase(extent, base));
+    if (twofold_.back()) AddRange(base.id(), extent.range());
+  }
+
+  // One answer for each Add.
+  Result<std::vector<Found>> Ask(rpc::Channel& worker) const {
+    pb::StatBlobsReply reply;
+    int asked = 0;
+    for (const pb::StatBlobsRequest& request : requests_) {
+      reply.MergeFrom(PCACHE_TRY(worker.Call(rpc::kStatBlobs, request)));
+      asked += request.ranges_size();
+    }
+    if (reply.states_size() != asked) return Fail(Code::kInternal, "the worker skipped some blobs");
+    std::vector<Found> answers;
+    auto state = reply.states().begin();
+    for (const bool twofold : twofold_) {
+      Found& found = answers.emplace_back();
+      for (int place = 0; place < (twofold ? 2 : 1); ++place, ++state) {
+        found.cached_bytes = std::max(found.cached_bytes, state->cached_bytes());
+        found.pinned |= state->pinned();
+      }
+    }
+    return answers;
+  }
+
+ private:
+  void AddRange(std::string id, ByteRange range) {
+    if (requests_.empty() || requests_.back().ranges_size() == kRangesPerStat)
+      requests_.emplace_back();
+    auto& added = *requests_.back().add_ranges();
+    added.set_id(std::move(id));
+    added.set_offset(range.offset);
+    added.set_length(range.length);
+  }
+
+  std::vector<pb::StatBlobsRequest> requests_;
+  std::vector<bool> twofold_;
+};
+
+}  // namespace
+
+Result<std::vector<Residency>> MeasureResidency(rpc::Channel& worker,
+                                                std::span<const Snapshot> files) {
+  ExtentSurvey survey;
+  for (const Snapshot& file : files) {
+    const pb::Content& content = file->inode.content();
+    for (const pb::Extent& extent : content.extents())
+      survey.Add(rpc::FromWire(extent), content.base());
+  }
+  const auto answers = PCACHE_TRY(survey.Ask(worker));
+  auto found = answers.begin();
+  std::vector<Residency> result;
+  for (const Snapshot& file : files) {
+    Residency& residency = result.emplace_back();
+    for (const pb::Extent& extent : file->inode.content().extents()) {
+      residency.data_bytes += extent.length();
+      residency.dirty_bytes += extent.dirty() ? extent.length() : 0;
+      residency.cached_bytes += found->cached_bytes;
+      residency.pinned |= (found++)->pinned;
+    }
+  }
+  return result;
+}
+
+Status WarmContent(rpc::Channel& worker, const pb::Content& content, ByteRange range) {
+  range.length = std::min(range.length, content.size() - std::min(content.size(), range.offset));
+  std::vector<Extent> extents = rpc::ExtentsOf(content).Slice(range);
+  std::erase_if(extents, [](const Extent& extent) { return extent.dirty; });
+  ExtentSurvey survey;
+  for (const Extent& extent : extents) survey.Add(extent, content.base());
+  const auto answers = PCACHE_TRY(survey.Ask(worker));
+
+  pb::FetchBlobsRequest request;
+  request.set_purpose(pb::FetchBlobsRequest::WARM);
+  for (size_t i = 0; i < extents.size(); ++i) {
+    // What the base has already is asked for too, so that it counts as wanted.
+    if (IsInBase(extents[i], content.base()) || answers[i].cached_bytes < extents[i].length) {
+      AddFetchRange(request, content.base(), extents[i].range());
+    }
+  }
+  if (!request.ranges().empty()) PCACHE_TRY(worker.Call(rpc::kFetchBlobs, request));
+  return {};
+}
+
+Result<uint64_t> EvictContent(rpc::Channel& worker, const pb::Content& content) {
+  pb::BlobIds request;
+  for (const BlobId blob : rpc::AllBlobs(content)) request.add_ids(blob.bytes());
+  return PCACHE_TRY(worker.Call(rpc::kEvictBlobs, request)).evicted_bytes();
+}
+
+Status PinContent(rpc::Channel& worker, const pb::Inode& file, bool pinned) {
+  pb::PinBlobsRequest request;
+  request.set_owner(file.ino());
+  if (pinned) {
+    for (const BlobId blob : rpc::AllBlobs(file.content())) request.add_ids(blob.bytes());
+  }
+  PCACHE_TRY(worker.Call(rpc::kPinBlobs, request));
+  return {};
+}
+
+}  // namespace pcache::client

@@ -1,0 +1,35 @@
+#include "client/write_through.h"
+
+#include "base/cancel.h"
+#include "client/snapshot.h"
+
+namespace pcache::client {
+namespace {
+
+constexpr Duration kFailingUploadPatience = 30s;
+
+}  // namespace
+
+Status AwaitPersisted(Session& session, const NodeRef& node, bool is_directory) {
+  pb::BacklogRequest request;
+  *request.mutable_node() = ToWire(node);
+  request.set_bytes_only(true);
+  // A file's commit has hurried it already, and should not hurry its neighbours.
+  request.set_hurry(is_directory);
+  std::optional<Instant> failing_since;
+  for (Duration pause = 1ms;; pause = std::min<Duration>(pause + (pause / 4), 50ms)) {
+    const pb::Backlog backlog = PCACHE_TRY(session.master().Call(rpc::kBacklog, request));
+    request.set_barrier(backlog.barrier());
+    if (backlog.operations() == 0 && backlog.withheld() == 0) return {};
+    if (backlog.failing() == 0) failing_since.reset();
+    if (backlog.failing() > 0 && !failing_since) failing_since = Now();
+    if (backlog.withheld() > 0 ||
+        (failing_since && Now() - *failing_since > kFailingUploadPatience)) {
+      return Fail(Code::kIo, "{} is held here, but has not reached the origin: {}",
+                  backlog.items(0).path(), backlog.items(0).error());
+    }
+    PCACHE_TRY(SleepFor(pause));
+  }
+}
+
+}  // namespace pcache::client

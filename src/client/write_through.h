@@ -1,0 +1,12 @@
+#pragma once
+
+#include "client/session.h"
+#include "client/types.h"
+
+namespace pcache::client {
+
+// Waits until the origin has the committed bytes of a file, or all that is under a directory.
+// Fails with kIo if uploads keep failing; the changes stay queued.
+[[nodiscard]] Status AwaitPersisted(Session& session, const NodeRef& node, bool is_directory);
+
+}  // namespace pcache::client
