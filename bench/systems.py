@@ -129,7 +129,14 @@ class PCache(System):
         self._flags = [] if passthrough else ["--no-passthrough"]
 
     def version(self) -> str:
-        return f"PCache {release(self._binary, '--version')}"
+        version = f"PCache {release(self._binary, '--version')}"
+        if self.name == NO_PASSTHROUGH:
+            return version
+        with self.mount("") as mount:
+            status = self.status(mount)["mount"]
+        if status["passthrough"]:
+            return version
+        return f"{version} WITH NO PASSTHROUGH IN EITHER COLUMN ({status['passthrough_obstacle']})"
 
     def start(self, prefix: str, home: Path, flags: list[str], cleanup: ExitStack) -> Mount:
         command = [self._binary, "mount", f"s3://{BUCKET}/{prefix}", str(home / "mnt")]
@@ -139,8 +146,8 @@ class PCache(System):
     def run(self, *arguments: str | Path) -> str:
         return subprocess.check_output([self._binary, *arguments], text=True)
 
-    def store_status(self, mount: Mount) -> dict[str, Any]:
-        return dict(json.loads(self.run("status", mount.path, "--store", "--json"))["store"])
+    def status(self, mount: Mount, *flags: str) -> dict[str, Any]:
+        return dict(json.loads(self.run("status", mount.path, "--json", *flags)))
 
 
 class Rclone(System):

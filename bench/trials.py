@@ -126,7 +126,7 @@ def folded_bytes(system: System, mount: Mount, files: int) -> float:
     assert isinstance(system, PCache)
     system.run("persist", mount.path)
     system.run("refresh", mount.path)
-    store = system.store_status(mount)
+    store = system.status(mount, "--store")["store"]
     if store["folded_entries"] < files:
         raise RuntimeError(f"not all of {files} files were folded: {store}")
     return float(store["bytes"] / files)
