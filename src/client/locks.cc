@@ -48,12 +48,17 @@ Status Locks::Unlock(Ino ino, const FileLock& lock) {
   {
     const std::scoped_lock guard(mutex_);
     if (!holders_.contains(holder)) return {};
+    // Now, so that a lock which the same owner takes meanwhile is not forgotten.
     if (lock.first == 0 && lock.last >= FileLock().last) holders_.erase(holder);
   }
   // The lock goes even if the writes cannot be committed, or nobody could ever take it.
-  const Status committed = files_.Commit(ino);
-  PCACHE_TRY(services_.session.Send(rpc::kLock, LockRequestFor(ino, lock)));
-  return committed;
+  Status committed = files_.Commit(ino);
+  const Result<pb::LockReply> unlocked =
+      services_.session.Send(rpc::kLock, LockRequestFor(ino, lock));
+  if (unlocked) return committed;
+  const std::scoped_lock guard(mutex_);
+  holders_.insert(holder);
+  return std::unexpected(unlocked.error());
 }
 
 Result<FileLock> Locks::Test(Ino ino, const FileLock& lock) {
