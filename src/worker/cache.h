@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "proto/worker.pb.h"
+#include "worker/pins.h"
+#include "worker/scrubber.h"
+#include "worker/volume.h"
+
+namespace pcache::worker {
+
+// All of a worker's volumes as one. A blob lives on one disk, and the memory tier has copies of the
+// hot chunks. The calls follow proto/worker.proto. Thread-safe.
+class Cache {
+ public:
+  struct Lent {
+    uint64_t loan = 0;
+    UniqueFd descriptor;
+  };
+
+  // `options` and `disk` must outlive the cache.
+  Cache(const Options& options, Disk& disk);
+  [[nodiscard]] Status Open();
+
+  // As Volume::Read.
+  [[nodiscard]] Result<Volume::Hit> Read(BlobId id, uint64_t offset, ByteBuffer out, Use use);
+  // The disk that has the blob, or should get it; null if all are set aside.
+  [[nodiscard]] Volume* HomeOf(BlobId id);
+
+  [[nodiscard]] Status Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease);
+  [[nodiscard]] Status Flush(std::span<const BlobId> ids, bool durable);
+  void Seal(std::span<const BlobId> ids);
+  void Release(std::span<const BlobId> clean, std::span<const BlobId> dead);
+  uint64_t Evict(std::span<const BlobId> ids);
+  [[nodiscard]] Status Pin(Ino owner, std::vector<BlobId> ids);
+  [[nodiscard]] Result<Lent> Borrow(BlobId id, uint64_t size);
+  void Return(uint64_t loan);
+
+  [[nodiscard]] Result<pb::StatBlobsReply::State> Stat(BlobId id, ByteRange range);
+  [[nodiscard]] std::vector<Volume::DirtyBlob> ListDirty(BlobId after, size_t limit);
+  // Fills in everything but the counts of reads and fetches.
+  [[nodiscard]] pb::WorkerStatus Describe();
+
+ private:
+  struct Member {
+    std::unique_ptr<Volume> volume;
+    Disk::Space space;
+    uint64_t capacity_bytes = 0;
+    std::unique_ptr<Scrubber> scrubber;
+  };
+
+  [[nodiscard]] Status AddVolume(const std::string& directory);
+  [[nodiscard]] Status DivideCapacity();
+  [[nodiscard]] std::span<Member> disks() { return std::span(members_).subspan(memory_count_); }
+  [[nodiscard]] Volume* MemoryFor(BlobId id);
+  [[nodiscard]] Volume* DiskForWriting(BlobId id);
+  void Promote(Volume& from, Volume& to, BlobId id, uint32_t chunk);
+
+  const Options& options_;
+  Disk& disk_;
+  Pins pins_;
+  Pins no_pins_;                 // For the memory tier: a pin holds the copy on disk.
+  std::vector<Member> members_;  // The memory tier first.
+  size_t memory_count_ = 0;
+
+  std::mutex mutex_;  // Guards the next three.
+  std::unordered_map<uint64_t, std::pair<Volume*, Volume::Loan>> loans_;
+  uint64_t next_loan_;
+  std::set<std::pair<BlobId, uint32_t>> promoting_;
+
+  ThreadPool promoter_;
+  std::optional<Periodic> pin_keeper_;
+};
+
+}  // namespace pcache::worker

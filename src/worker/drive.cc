@@ -1,0 +1,238 @@
+#include "worker/drive.h"
+
+#include <cstring>
+
+#include "base/cancel.h"
+#include "base/log.h"
+#include "worker/layout.h"
+
+namespace pcache::worker {
+namespace {
+
+// Enough to keep an NVMe queue busy.
+constexpr size_t kDiskHelpers = 32;
+constexpr size_t kMaxQueuedDiskCalls = 1024;
+// One bad sector should cost a block, not the disk.
+constexpr int kErrorsTolerated = 2;
+constexpr Duration kErrorMemory = 60s;
+
+struct DetachedCall {
+  std::mutex mutex;
+  std::condition_variable finished;
+  std::optional<Status> outcome;
+};
+
+// A full disk, a damaged file and an impatient caller say nothing about the hardware.
+bool BlamesDisk(const Error& error) {
+  return error.code != Code::kNoSpace && error.code != Code::kCorrupt &&
+         error.code != Code::kInterrupted;
+}
+
+}  // namespace
+
+Drive::Drive(Disk& disk, std::string directory, size_t max_open_files, Duration patience)
+    : disk_(disk),
+      directory_(std::move(directory)),
+      patience_(patience),
+      open_files_(max_open_files),
+      helpers_("pcache-disk", kDiskHelpers, kMaxQueuedDiskCalls) {}
+
+std::string Drive::PathOf(const DataFile& file) const {
+  return directory_ + "/" + file.name.text();
+}
+
+std::shared_ptr<File> Drive::FindOpen(const DataFile& file) {
+  const std::scoped_lock lock(mutex_);
+  const auto* found = open_files_.Find(file.name.number);
+  return found != nullptr ? *found : nullptr;
+}
+
+Result<std::shared_ptr<File>> Drive::Open(DataFile& file) {
+  if (auto open = FindOpen(file)) return open;
+  const std::scoped_lock name_lock(file.name_mutex);
+  if (file.removed) return Fail(Code::kCorrupt, "{} was removed", PathOf(file));
+  auto opened =
+      disk_.Open(PathOf(file), file.exists ? Disk::Create::kNo : Disk::Create::kIfMissing);
+  if (file.exists && Is(opened, Code::kNotFound)) {
+    return Fail(Code::kCorrupt, "{} is missing", PathOf(file));
+  }
+  std::shared_ptr<File> open = PCACHE_TRY(std::move(opened));
+  file.exists = true;
+  const std::scoped_lock lock(mutex_);
+  open_files_.Put(file.name.number, open);
+  return open;
+}
+
+Status Drive::Read(DataFile& file, uint64_t offset, std::span<const ByteBuffer> parts,
+                   Duration patience) {
+  std::shared_ptr<File> open = FindOpen(file);
+  if (!open) {
+    PCACHE_TRY(RunDetached(patience, [this, kept = file.shared_from_this()]() -> Status {
+      PCACHE_TRY(Open(*kept));
+      return {};
+    }));
+    open = FindOpen(file);
+  }
+  if (open) {
+    Status read = open->Read(offset, parts, File::Wait::kNo);
+    if (!Is(read, Code::kWouldBlock)) return Noted(std::move(read));
+  }
+  return ReadDetached(file, offset, parts, patience);
+}
+
+Status Drive::ReadDetached(DataFile& file, uint64_t offset, std::span<const ByteBuffer> parts,
+                           Duration patience) {
+  size_t length = 0;
+  for (const ByteBuffer part : parts) length += part.size();
+  // The helper needs a buffer of its own: a hung read may complete after the caller has left.
+  const std::shared_ptr<std::byte[]> buffer = std::make_unique_for_overwrite<std::byte[]>(length);
+  PCACHE_TRY(RunDetached(patience, [=, this, kept = file.shared_from_this()]() -> Status {
+    return PCACHE_TRY(Open(*kept))->ReadInto(offset, {buffer.get(), length});
+  }));
+  const std::byte* next = buffer.get();
+  for (const ByteBuffer part : parts) {
+    if (!part.empty()) std::memcpy(part.data(), next, part.size());
+    next += part.size();
+  }
+  return {};
+}
+
+Status Drive::Write(DataFile& file, uint64_t offset, ByteView bytes) {
+  return Watched([&]() -> Status { return PCACHE_TRY(Open(file))->Write(offset, bytes); });
+}
+
+Status Drive::Sync(DataFile& file) {
+  const std::shared_ptr<File> open = PCACHE_TRY(Open(file));
+  if (Status synced = Noted(open->Sync()); !synced) {
+    file.sync_failed = true;
+    return synced;
+  }
+  if (file.sync_failed) return Fail(Code::kIo, "the disk lost a write to {}", PathOf(file));
+  if (!file.name_synced) {
+    PCACHE_TRY(Noted(disk_.SyncDirectory(directory_)));
+    file.name_synced = true;
+  }
+  return {};
+}
+
+void Drive::StartWriteback(DataFile& file, ByteRange range) {
+  // Allocating blocks and submitting them costs as much CPU as the write did.
+  if (auto open = FindOpen(file)) {
+    helpers_.TrySubmit([open = std::move(open), range] { open->StartWriteback(range); });
+  }
+}
+
+Status Drive::Punch(DataFile& file, ByteRange range) {
+  return Watched([&]() -> Status { return PCACHE_TRY(Open(file))->Punch(range); });
+}
+
+Status Drive::Truncate(DataFile& file, uint64_t size) {
+  return Watched([&]() -> Status { return PCACHE_TRY(Open(file))->Truncate(size); });
+}
+
+Result<File::Usage> Drive::Measure(DataFile& file) { return PCACHE_TRY(Open(file))->Measure(); }
+
+Status Drive::Remove(DataFile& file) {
+  const std::scoped_lock name_lock(file.name_mutex);
+  file.removed = true;
+  // The last close frees the blocks, which takes long, so it must not happen under the mutex.
+  const std::shared_ptr<File> open = FindOpen(file);
+  {
+    const std::scoped_lock lock(mutex_);
+    open_files_.Erase(file.name.number);
+  }
+  return Watched([&] { return disk_.Remove(PathOf(file)); });
+}
+
+Result<UniqueFd> Drive::OpenReadOnly(const DataFile& file) {
+  auto fd = disk_.OpenReadOnly(PathOf(file));
+  if (Is(fd, Code::kNotFound)) return Fail(Code::kCorrupt, "{} is missing", PathOf(file));
+  return fd;
+}
+
+Status Drive::RunDetached(Duration patience, std::function<Status()> work) {
+  const auto call = std::make_shared<DetachedCall>();
+  const bool queued = helpers_.TrySubmit([this, call, work = std::move(work)] {
+    Status outcome = Watched(work);
+    const std::scoped_lock lock(call->mutex);
+    call->outcome = std::move(outcome);
+    call->finished.notify_one();
+  });
+  if (!queued) return Fail(Code::kIo, "the disk of {} is not answering", directory_);
+  std::unique_lock lock(call->mutex);
+  Status waited =
+      WaitUntil(call->finished, lock, Now() + patience, [&] { return call->outcome.has_value(); });
+  if (call->outcome) return *std::move(call->outcome);
+  if (Is(waited, Code::kInterrupted)) return waited;
+  SetAside("it stopped answering");
+  return Fail(Code::kIo, "the disk of {} is not answering", directory_);
+}
+
+void Drive::BeginCall() {
+  // The time first, or an observer could pair this call with the last one's old time.
+  if (calls_in_progress_ == 0) last_progress_ = Now();
+  ++calls_in_progress_;
+}
+
+Status Drive::EndCall(Status outcome) {
+  last_progress_ = Now();
+  --calls_in_progress_;
+  return Noted(std::move(outcome));
+}
+
+Status Drive::Noted(Status outcome) {
+  if (outcome || !BlamesDisk(outcome.error())) return outcome;
+  std::unique_lock lock(mutex_);
+  const Instant now = Now();
+  if (now - std::exchange(last_error_, now) > kErrorMemory) recent_errors_ = 0;
+  const bool too_many = ++recent_errors_ > kErrorsTolerated;
+  lock.unlock();
+  if (too_many) SetAside(outcome.error().message);
+  return outcome;
+}
+
+void Drive::SetAside(const std::string& reason) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (set_aside_) return;
+    failure_ = reason;
+    set_aside_ = true;
+  }
+  LogError("setting the cache disk of {} aside: {}", directory_, reason);
+}
+
+bool Drive::healthy() {
+  if (set_aside_) return false;
+  if (calls_in_progress_ == 0 || Now() - last_progress_.load() < patience_) return true;
+  SetAside("it stopped answering");
+  return false;
+}
+
+std::string Drive::failure() {
+  if (healthy()) return {};
+  const std::scoped_lock lock(mutex_);
+  return failure_;
+}
+
+Status Drive::Probe() {
+  const std::string path = directory_ + "/probe";
+  Status outcome = [&]() -> Status {
+    std::string page(kPageBytes, 'p');
+    const auto file = PCACHE_TRY(disk_.Open(path, Disk::Create::kIfMissing));
+    PCACHE_TRY(file->Write(0, AsBytes(page)));
+    if (set_aside_) PCACHE_TRY(file->Sync());
+    PCACHE_TRY(file->ReadInto(0, AsBuffer(page)));
+    return file->Punch({0, kPageBytes});
+  }();
+  PCACHE_TRY(disk_.Remove(path));
+  if (!outcome && BlamesDisk(outcome.error())) return outcome;
+  if (calls_in_progress_ > 0 && Now() - last_progress_.load() >= patience_) {
+    return Fail(Code::kIo, "the disk of {} is not answering", directory_);
+  }
+  const std::scoped_lock lock(mutex_);
+  recent_errors_ = 0;
+  if (set_aside_.exchange(false)) LogInfo("the cache disk of {} works again", directory_);
+  return {};
+}
+
+}  // namespace pcache::worker

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/clock.h"
+#include "base/lru_cache.h"
+#include "base/thread_pool.h"
+#include "worker/data_file.h"
+#include "worker/disk.h"
+
+namespace pcache::worker {
+
+// The data files of one cache directory, and the health of the disk under them. Keeps a bounded
+// number open. A disk that keeps failing or stops answering is set aside until it passes a probe;
+// calls still reach it, so callers who have a choice ask healthy() first. Thread-safe.
+class Drive {
+ public:
+  Drive(Disk& disk, std::string directory, size_t max_open_files, Duration patience);
+
+  // Never blocks on a hung disk: what the page cache lacks is read by another thread, which the
+  // caller leaves behind after `patience`. Fails with kCorrupt if the file is short or gone.
+  [[nodiscard]] Status Read(DataFile& file, uint64_t offset, std::span<const ByteBuffer> parts,
+                            Duration patience);
+  // The first write creates the file.
+  [[nodiscard]] Status Write(DataFile& file, uint64_t offset, ByteView bytes);
+  // Covers the contents and the name.
+  [[nodiscard]] Status Sync(DataFile& file);
+  // Returns at once.
+  void StartWriteback(DataFile& file, ByteRange range);
+  [[nodiscard]] Status Punch(DataFile& file, ByteRange range);
+  [[nodiscard]] Status Truncate(DataFile& file, uint64_t size);
+  [[nodiscard]] Result<File::Usage> Measure(DataFile& file);
+  [[nodiscard]] Status Remove(DataFile& file);
+  [[nodiscard]] Result<UniqueFd> OpenReadOnly(const DataFile& file);
+
+  // Runs `work` on another thread, and sets the disk aside if it takes longer than `patience`.
+  // `work` may outlive the call, so it must own what it uses.
+  [[nodiscard]] Status RunDetached(Duration patience, std::function<Status()> work);
+  // Runs `work`, counting its failure or its silence against the disk.
+  template <typename Work>
+  [[nodiscard]] Status Watched(Work work) {
+    BeginCall();
+    return EndCall(work());
+  }
+  // For syncs, which may take long on a healthy disk: only failure counts.
+  [[nodiscard]] Status Noted(Status outcome);
+
+  [[nodiscard]] bool healthy();
+  // Why the disk is set aside; empty if it is not.
+  [[nodiscard]] std::string failure();
+  // Writes, reads and punches a scratch file, and takes the disk back if all of that works.
+  [[nodiscard]] Status Probe();
+
+  [[nodiscard]] const std::string& directory() const { return directory_; }
+
+ private:
+  [[nodiscard]] std::string PathOf(const DataFile& file) const;
+  [[nodiscard]] std::shared_ptr<File> FindOpen(const DataFile& file);
+  [[nodiscard]] Result<std::shared_ptr<File>> Open(DataFile& file);
+  [[nodiscard]] Status ReadDetached(DataFile& file, uint64_t offset,
+                                    std::span<const ByteBuffer> parts, Duration patience);
+  void BeginCall();
+  [[nodiscard]] Status EndCall(Status outcome);
+  void SetAside(const std::string& reason);
+
+  Disk& disk_;
+  const std::string directory_;
+  const Duration patience_;
+
+  std::atomic<bool> set_aside_ = false;
+  std::atomic<int> calls_in_progress_ = 0;
+  std::atomic<Instant> last_progress_ = Now();
+
+  std::mutex mutex_;  // Guards the next four. Never held over I/O.
+  LruCache<uint64_t, std::shared_ptr<File>> open_files_;
+  std::string failure_;
+  int recent_errors_ = 0;
+  Instant last_error_;
+
+  ThreadPool helpers_;
+};
+
+}  // namespace pcache::worker

@@ -1,0 +1,222 @@
+#include "worker/eviction.h"
+
+#include <algorithm>
+
+#include "worker/layout.h"
+
+namespace pcache::worker {
+namespace {
+
+// The window scores almost no hits in epochs, so its share is what they lose.
+constexpr uint64_t kWindowShare = 16;
+constexpr uint64_t kMaxWindowBytes = 8 * kGiB;
+constexpr uint64_t kTicksPerCacheful = 16384;
+// Read-ahead is given up once this many windows of other data have been read.
+constexpr uint64_t kAheadLifetime = 4;
+// The horizon sinks by this fraction with each file that is reopened sooner.
+constexpr uint64_t kHorizonDecay = 1024;
+
+constexpr uint64_t Spare(uint64_t have, uint64_t taken) { return have - std::min(have, taken); }
+
+}  // namespace
+
+void Eviction::Configure(uint64_t capacity, uint64_t max_items, uint64_t history_bytes) {
+  limit_ = capacity;
+  // Where the index fills before the disk does, an item costs its share of the index.
+  min_cost_ = std::min(capacity / std::max<uint64_t>(max_items, 1), kChunkBytes);
+  tick_bytes_ = std::max<uint64_t>(capacity / kTicksPerCacheful, 1);
+  max_ghosts_ = std::max<uint64_t>(std::min(history_bytes / sizeof(Ghost), capacity / kKiB), 1);
+}
+
+uint64_t Eviction::Evictable() const { return Spare(limit_, CostOf(Queue::kHeld)); }
+
+uint64_t Eviction::Window() const {
+  // Read-ahead needs a chunk to read while another lands, however small the cache.
+  const uint64_t least = reads_ahead_ ? std::min(2 * kChunkBytes, limit_ / 2) : 0;
+  return std::min(std::clamp(limit_ / kWindowShare, least, kMaxWindowBytes), Evictable());
+}
+
+void Eviction::Move(Item& item, Queue queue) {
+  if (item.queue_ != Queue::kNone) {
+    List& from = ListOf(item.queue_);
+    (item.older_ != nullptr ? item.older_->newer_ : from.oldest) = item.newer_;
+    (item.newer_ != nullptr ? item.newer_->older_ : from.newest) = item.older_;
+    from.cost -= item.cost_;
+  }
+  item.queue_ = queue;
+  if (queue == Queue::kNone) return;
+  List& to = ListOf(queue);
+  item.older_ = to.newest;
+  item.newer_ = nullptr;
+  (to.newest != nullptr ? to.newest->newer_ : to.oldest) = &item;
+  to.newest = &item;
+  to.cost += item.cost_;
+}
+
+void Eviction::Admit(Item& item) { Move(item, item.uses_ > 1 ? Queue::kReused : Queue::kOnce); }
+
+void Eviction::Add(Item& item, uint64_t key) {
+  item = {};
+  if (!ghosts_.empty()) {
+    const Ghost& ghost = ghosts_[key % ghosts_.size()];
+    if (ghost.tag == key >> 32) {
+      item.uses_ = ghost.uses;
+      std::ranges::copy(ghost.used_at, item.used_at_.begin());
+    }
+  }
+  Move(item, Queue::kHeld);
+}
+
+void Eviction::Resize(Item& item, uint64_t bytes) {
+  List& list = ListOf(item.queue_);
+  list.cost -= item.cost_;
+  item.cost_ = static_cast<uint32_t>(std::max(bytes, min_cost_));
+  list.cost += item.cost_;
+}
+
+void Eviction::Place(Item& item, Arrival arrival) {
+  const bool in_main = item.queue_ == Queue::kOnce || item.queue_ == Queue::kReused;
+  item.touched_at_ = now();
+  switch (arrival) {
+    case Arrival::kReadAhead:
+      reads_ahead_ = true;
+      [[fallthrough]];
+    case Arrival::kDemand:
+      Move(item, in_main ? item.queue_ : Queue::kAhead);
+      break;
+    case Arrival::kWritten:
+      if (item.uses_ == 0) CountUse(item, false);
+      Admit(item);
+      break;
+    case Arrival::kGuess:
+      Move(item, in_main ? item.queue_ : Queue::kOnce);
+      break;
+    case Arrival::kWarm:
+    case Arrival::kPromotion:
+      Move(item, Queue::kReused);
+      break;
+  }
+}
+
+void Eviction::Hold(Item& item) { Move(item, Queue::kHeld); }
+
+void Eviction::Remove(Item& item) { Move(item, Queue::kNone); }
+
+void Eviction::Evict(Item& item, uint64_t key) {
+  Remove(item);
+  if (item.uses_ == 0) return;
+  if (ghosts_.empty()) ghosts_.resize(max_ghosts_);
+  ghosts_[key % ghosts_.size()] = {.tag = static_cast<uint32_t>(key >> 32),
+                                   .used_at = {item.used_at_[0], item.used_at_[1]},
+                                   .uses = std::min<uint8_t>(item.uses_, 2)};
+}
+
+void Eviction::CountUse(Item& item, bool reopened) {
+  if (item.uses_ > 0) {
+    if (reopened) horizon_ -= horizon_ / kHorizonDecay;
+    horizon_ = std::max(horizon_, BytesSince(item.used_at_[0]));
+  }
+  item.used_at_ = {now(), item.used_at_[0], item.used_at_[1]};
+  if (!item.hot()) ++item.uses_;
+}
+
+void Eviction::Touch(Item& item, uint64_t bytes, bool reopened) {
+  if (item.uses_ == 0 || reopened || BytesSince(item.used_at_[0]) > Window() * kAheadLifetime) {
+    CountUse(item, reopened);
+  }
+  clock_ += reopened ? std::max(bytes, min_cost_) : bytes;
+  item.touched_at_ = now();
+  if (item.queue_ == Queue::kOnce) {
+    Admit(item);
+  } else if (item.queue_ != Queue::kHeld) {
+    Move(item, item.queue_);
+  }
+}
+
+void Eviction::Consume(Item& item) {
+  if (item.queue_ != Queue::kAhead) return;
+  Move(item, Queue::kProbation);
+  Settle();
+}
+
+// Gives up on abandoned read-ahead, and lets the window overflow into a main part that has room.
+void Eviction::Settle() {
+  const List& ahead = ListOf(Queue::kAhead);
+  const List& probation = ListOf(Queue::kProbation);
+  while (ahead.oldest != nullptr &&
+         BytesSince(ahead.oldest->touched_at_) > std::max(Window(), ahead.cost) * kAheadLifetime) {
+    Move(*ahead.oldest, Queue::kProbation);
+  }
+  // The slack keeps a window that breathes from pumping residents out and newcomers in.
+  if (MainCost() + (Window() / 2) < MainQuota()) main_has_room_ = true;
+  while (main_has_room_ && probation.oldest != nullptr && ahead.cost + probation.cost > Window()) {
+    main_has_room_ = MainCost() + probation.oldest->cost_ <= MainQuota();
+    if (main_has_room_) Admit(*probation.oldest);
+  }
+}
+
+bool Eviction::Stale(const Item* item) const {
+  return item != nullptr &&
+         BytesSince(item->touched_at_) > std::max(horizon_ + (horizon_ / 8), limit_ / 2);
+}
+
+Eviction::Item* Eviction::LongestIdle() {
+  Item* once = ListOf(Queue::kOnce).oldest;
+  Item* reused = ListOf(Queue::kReused).oldest;
+  if (once == nullptr || reused == nullptr) return once != nullptr ? once : reused;
+  return BytesSince(once->touched_at_) >= BytesSince(reused->touched_at_) ? once : reused;
+}
+
+// The resident that `candidate` deserves to displace, if any.
+Eviction::Item* Eviction::Loser(const Item& candidate) {
+  if (candidate.uses_ == 0) return nullptr;
+  if (Item* once = ListOf(Queue::kOnce).oldest; Stale(once)) return once;
+  // A scan, however long, stops here.
+  Item* idlest = LongestIdle();
+  if (candidate.uses_ == 1 || idlest == nullptr) return nullptr;
+  // Two uses since the resident's last can be the luck of a shuffle. Three cannot.
+  const bool outrun =
+      candidate.hot() && BytesSince(candidate.used_at_[2]) < BytesSince(idlest->touched_at_);
+  return outrun || Stale(idlest) ? idlest : nullptr;
+}
+
+Eviction::Item* Eviction::Victim() {
+  Settle();
+  Item* once = ListOf(Queue::kOnce).oldest;
+  Item* idlest = LongestIdle();
+  Item* resident = once == nullptr || Stale(idlest) ? idlest : once;
+  if (resident != nullptr && MainCost() > MainQuota() + (Window() / 8)) return resident;
+
+  if (Item* candidate = ListOf(Queue::kProbation).oldest) {
+    Item* loser = Loser(*candidate);
+    if (loser == nullptr) return candidate;
+    Admit(*candidate);
+    return loser;
+  }
+  Item* unread = ListOf(Queue::kAhead).oldest;
+  return resident == nullptr || CostOf(Queue::kAhead) > 2 * Window() ? unread : resident;
+}
+
+uint64_t Eviction::RoomFor(Arrival arrival) {
+  Settle();
+  const uint64_t vacant = Spare(MainQuota(), MainCost());
+  switch (arrival) {
+    case Arrival::kReadAhead:
+      reads_ahead_ = true;
+      return Spare(Window() - (Window() / 8) + vacant, CostOf(Queue::kAhead));
+    case Arrival::kGuess: {
+      // A guess that nobody read is a reason to stop guessing, not to guess again.
+      const Item* once = ListOf(Queue::kOnce).oldest;
+      return Stale(once) && once->uses_ > 0 ? std::max(vacant, Window() / 4) : vacant;
+    }
+    case Arrival::kPromotion:
+      return Stale(LongestIdle()) ? MainQuota() : vacant;
+    case Arrival::kDemand:
+    case Arrival::kWarm:
+    case Arrival::kWritten:
+      break;
+  }
+  return Evictable();
+}
+
+}  // namespace pcache::worker

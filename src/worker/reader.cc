@@ -1,0 +1,99 @@
+#include "worker/reader.h"
+
+#include <algorithm>
+
+#include "base/cancel.h"
+
+namespace pcache::worker {
+namespace {
+
+// How often fetched bytes may vanish before they are read, until the reader goes past the cache.
+constexpr int kFruitlessFetches = 2;
+constexpr Duration kFirstOriginPause = 50ms;
+constexpr Duration kLongestOriginPause = 2s;
+
+}  // namespace
+
+SourcePtr SourceOf(BlobId id, const pb::Blob& blob) {
+  return std::make_shared<const Source>(
+      Source{id, blob.size(), blob.link(), blob.key(), blob.version()});
+}
+
+Result<bool> Reader::Read(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out) {
+  const pb::Blob& blob = request.blob();
+  Use use = request.new_use() ? Use::kOpening : Use::kContinuing;
+  if (request.background()) use = Use::kUpload;
+
+  const Result<size_t> cached = ReadCached(id, request.offset(), out, use);
+  const size_t hit = cached.value_or(0);
+  if (!request.background()) hit_bytes_ += hit;
+  if (hit == out.size()) return false;
+
+  const bool fetchable = !blob.key().empty() && request.offset() + out.size() <= blob.size();
+  if (!cached && (!fetchable || Is(cached, Code::kInterrupted))) {
+    return std::unexpected(cached.error());
+  }
+  if (blob.key().empty()) {
+    return Fail(Code::kNotCached, "byte {} of blob {} is neither cached nor in the origin",
+                request.offset() + hit, id.hex());
+  }
+  if (!fetchable) {
+    return Fail(Code::kInvalid, "cannot read {} bytes at {} of {}, which has {}", out.size(),
+                request.offset(), blob.key(), blob.size());
+  }
+  if (!request.background()) miss_bytes_ += out.size() - hit;
+  PCACHE_TRY(ReadMissing(SourceOf(id, blob), request.offset() + hit, out.subspan(hit), use));
+  return true;
+}
+
+Result<size_t> Reader::ReadCached(BlobId id, uint64_t offset, ByteBuffer out, Use& use) {
+  size_t done = 0;
+  while (done < out.size()) {
+    const Volume::Hit hit = PCACHE_TRY(cache_.Read(id, offset + done, out.subspan(done), use));
+    if (hit.bytes == 0) break;
+    if (hit.window_moved) fetcher_.Resume();
+    if (use == Use::kOpening) use = Use::kContinuing;
+    done += hit.bytes;
+  }
+  return done;
+}
+
+Status Reader::ReadMissing(const SourcePtr& source, uint64_t offset, ByteBuffer out, Use use) {
+  Instant deadline = Now() + origin_patience_;
+  bool gave_up = false;
+  Error last_trouble{Code::kUnavailable, "the origin did not answer in time"};
+  // The origin's own retries, and a flight that hangs, end at the deadline too.
+  const CancelScope patience([&] { return gave_up = Now() >= deadline; });
+  Duration pause = kFirstOriginPause;
+  int fruitless = 0;
+  while (!out.empty()) {
+    Status fetched;
+    if (fruitless >= kFruitlessFetches) {
+      fetched = fetcher_.ReadDirect(*source, offset, out);
+      if (fetched) return {};
+    } else {
+      fetched = fetcher_.Demand(source, {offset, out.size()});
+    }
+    if (Is(fetched, Code::kNotCached) && fruitless < kFruitlessFetches) {
+      fruitless = kFruitlessFetches;
+      continue;
+    }
+    if (Is(fetched, Code::kUnavailable)) {
+      last_trouble = fetched.error();
+      fetched = SleepFor(std::exchange(pause, std::min(2 * pause, kLongestOriginPause)));
+      if (fetched) continue;
+    }
+    if (Is(fetched, Code::kInterrupted) && gave_up)
+      return Wrap(last_trouble, "read " + source->key);
+    if (!fetched) return Wrap(std::move(fetched).error(), "read " + source->key);
+
+    const size_t count = ReadCached(source->id, offset, out, use).value_or(0);
+    fruitless = count == 0 ? fruitless + 1 : 0;
+    if (count > 0) deadline = Now() + origin_patience_;
+    offset += count;
+    out = out.subspan(count);
+  }
+  return {};
+}
+
+}  // namespace pcache::worker

@@ -1,0 +1,211 @@
+// Checks requests, and hands them to the reader, the fetcher and the cache.
+
+#include "worker/worker.h"
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "rpc/worker_methods.h"
+#include "worker/cache.h"
+#include "worker/disk.h"
+#include "worker/fetcher.h"
+#include "worker/reader.h"
+
+namespace pcache::worker {
+namespace {
+
+constexpr uint64_t kMinWorkerMemory = kMiB;
+constexpr size_t kMaxDirtyPage = 10'000;
+
+Result<BlobId> ParseId(std::string_view bytes) {
+  const BlobId id = BlobId::FromBytes(bytes);
+  if (!id) return Fail(Code::kInvalid, "a blob id is 16 bytes, not all zero");
+  return id;
+}
+
+Result<std::vector<BlobId>> ParseIds(const google::protobuf::RepeatedPtrField<std::string>& all) {
+  std::vector<BlobId> ids;
+  ids.reserve(all.size());
+  for (const std::string& bytes : all) ids.push_back(PCACHE_TRY(ParseId(bytes)));
+  return ids;
+}
+
+Status CheckExtent(uint64_t offset, uint64_t length) {
+  if (offset <= kMaxFileBytes && length <= kMaxFileBytes - offset) return {};
+  return Fail(Code::kTooLarge, "a blob holds at most {} bytes", kMaxFileBytes);
+}
+
+class Service final : public Worker {
+ public:
+  Service(Options options, origin::Resolver origins)
+      : options_(std::move(options)),
+        cache_(options_, options_.disk != nullptr ? *options_.disk : real_disk_),
+        fetcher_(cache_, std::move(origins), options_.memory_bytes / 4),
+        reader_(cache_, fetcher_, options_.origin_patience) {}
+
+  [[nodiscard]] Status Open() { return cache_.Open(); }
+
+  void Register(rpc::Dispatcher& dispatcher) {
+    const auto handle = [&](auto method, auto member) {
+      dispatcher.Handle(method, std::bind_front(member, this));
+    };
+    handle(rpc::kReadBlob, &Service::Read);
+    handle(rpc::kFetchBlobs, &Service::Fetch);
+    handle(rpc::kAppendBlob, &Service::Append);
+    handle(rpc::kFlushBlobs, &Service::Flush);
+    handle(rpc::kSealBlobs, &Service::Seal);
+    handle(rpc::kBorrowBlob, &Service::Borrow);
+    handle(rpc::kReturnBlob, &Service::Return);
+    handle(rpc::kStatBlobs, &Service::Stat);
+    handle(rpc::kEvictBlobs, &Service::Evict);
+    handle(rpc::kPinBlobs, &Service::Pin);
+    handle(rpc::kListDirty, &Service::ListDirty);
+    handle(rpc::kReleaseBlobs, &Service::Release);
+    handle(rpc::kWorkerStatus, &Service::Describe);
+  }
+
+ private:
+  Result<pb::ReadBlobReply> Read(const pb::ReadBlobRequest& request, rpc::Payload& payload) {
+    const BlobId id = PCACHE_TRY(ParseId(request.blob().id()));
+    PCACHE_TRY(CheckExtent(0, request.blob().size()));
+    PCACHE_TRY(CheckExtent(request.offset(), payload.reply.size()));
+    pb::ReadBlobReply reply;
+    reply.set_missed(PCACHE_TRY(reader_.Read(id, request, payload.reply)));
+    payload.reply_size = payload.reply.size();
+    return reply;
+  }
+
+  Result<pb::FetchBlobsReply> Fetch(const pb::FetchBlobsRequest& request) {
+    std::vector<Fetcher::Wanted> ranges;
+    for (const pb::FetchBlobsRequest::Range& range : request.ranges()) {
+      const pb::Blob& blob = range.blob();
+      PCACHE_TRY(CheckExtent(0, blob.size()));
+      // Without a key there is nothing to fetch, which is not an error: the blob may be dirty.
+      const uint64_t size = blob.key().empty() ? 0 : blob.size();
+      const uint64_t offset = std::min(range.offset(), size);
+      ranges.push_back({SourceOf(PCACHE_TRY(ParseId(blob.id())), blob),
+                        {offset, std::min(range.length(), size - offset)}});
+    }
+    size_t accepted = ranges.size();
+    switch (request.purpose()) {
+      case pb::FetchBlobsRequest::READ_AHEAD:
+        accepted = fetcher_.Enqueue(ranges, Arrival::kReadAhead);
+        break;
+      case pb::FetchBlobsRequest::GUESS:
+        accepted = fetcher_.Enqueue(ranges, Arrival::kGuess);
+        break;
+      case pb::FetchBlobsRequest::WARM:
+        PCACHE_TRY(fetcher_.Warm(ranges));
+        break;
+      default:
+        return Fail(Code::kUnsupported, "unknown purpose {}", static_cast<int>(request.purpose()));
+    }
+    pb::FetchBlobsReply reply;
+    reply.set_accepted(static_cast<uint32_t>(accepted));
+    return reply;
+  }
+
+  Result<pb::Empty> Append(const pb::AppendBlobRequest& request, rpc::Payload& payload) {
+    const BlobId id = PCACHE_TRY(ParseId(request.id()));
+    PCACHE_TRY(CheckExtent(request.offset(), payload.request.size()));
+    if (payload.request.empty()) return pb::Empty();
+    PCACHE_TRY(cache_.Append(id, request.offset(), payload.request, request.lease()));
+    return pb::Empty();
+  }
+
+  Result<pb::Empty> Flush(const pb::FlushBlobsRequest& request) {
+    const std::vector<BlobId> ids = PCACHE_TRY(ParseIds(request.ids()));
+    PCACHE_TRY(cache_.Flush(ids, request.durable()));
+    return pb::Empty();
+  }
+
+  Result<pb::Empty> Seal(const pb::BlobIds& request) {
+    cache_.Seal(PCACHE_TRY(ParseIds(request.ids())));
+    return pb::Empty();
+  }
+
+  Result<pb::Loan> Borrow(const pb::BorrowBlobRequest& request, rpc::Payload& payload) {
+    const BlobId id = PCACHE_TRY(ParseId(request.id()));
+    Cache::Lent lent = PCACHE_TRY(cache_.Borrow(id, request.size()));
+    payload.descriptor = std::move(lent.descriptor);
+    pb::Loan loan;
+    loan.set_id(lent.loan);
+    return loan;
+  }
+
+  Result<pb::Empty> Return(const pb::Loan& loan) {
+    cache_.Return(loan.id());
+    return pb::Empty();
+  }
+
+  Result<pb::StatBlobsReply> Stat(const pb::StatBlobsRequest& request) {
+    pb::StatBlobsReply reply;
+    for (const pb::StatBlobsRequest::Range& range : request.ranges()) {
+      const BlobId id = PCACHE_TRY(ParseId(range.id()));
+      *reply.add_states() = PCACHE_TRY(cache_.Stat(id, {range.offset(), range.length()}));
+    }
+    return reply;
+  }
+
+  Result<pb::EvictBlobsReply> Evict(const pb::BlobIds& request) {
+    pb::EvictBlobsReply reply;
+    reply.set_evicted_bytes(cache_.Evict(PCACHE_TRY(ParseIds(request.ids()))));
+    return reply;
+  }
+
+  Result<pb::Empty> Pin(const pb::PinBlobsRequest& request) {
+    std::vector<BlobId> ids = PCACHE_TRY(ParseIds(request.ids()));
+    PCACHE_TRY(cache_.Pin(request.owner(), std::move(ids)));
+    return pb::Empty();
+  }
+
+  Result<pb::ListDirtyReply> ListDirty(const pb::ListDirtyRequest& request) {
+    const size_t limit =
+        request.limit() == 0 ? kMaxDirtyPage : std::min<size_t>(request.limit(), kMaxDirtyPage);
+    pb::ListDirtyReply reply;
+    for (const auto& blob : cache_.ListDirty(BlobId::FromBytes(request.after()), limit)) {
+      pb::ListDirtyReply::Item& item = *reply.add_items();
+      item.set_id(blob.id.bytes());
+      item.set_lease(blob.lease);
+      item.set_damaged(blob.damaged);
+    }
+    return reply;
+  }
+
+  Result<pb::Empty> Release(const pb::ReleaseBlobsRequest& request) {
+    const std::vector<BlobId> clean = PCACHE_TRY(ParseIds(request.clean()));
+    const std::vector<BlobId> dead = PCACHE_TRY(ParseIds(request.dead()));
+    cache_.Release(clean, dead);
+    return pb::Empty();
+  }
+
+  Result<pb::WorkerStatus> Describe(const pb::Empty& /*request*/) {
+    pb::WorkerStatus status = cache_.Describe();
+    status.set_hit_bytes(reader_.hit_bytes());
+    status.set_miss_bytes(reader_.miss_bytes());
+    status.set_fetched_bytes(fetcher_.fetched_bytes());
+    return status;
+  }
+
+  const Options options_;
+  Disk real_disk_;
+  Cache cache_;
+  Fetcher fetcher_;
+  Reader reader_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Worker>> Start(const Options& options, origin::Resolver origins,
+                                      rpc::Dispatcher& dispatcher) {
+  if (options.memory_bytes < kMinWorkerMemory) {
+    return Fail(Code::kInvalid, "{} bytes are too little memory for a worker; raise --memory",
+                options.memory_bytes);
+  }
+  auto service = std::make_unique<Service>(options, std::move(origins));
+  PCACHE_TRY(service->Open());
+  service->Register(dispatcher);
+  return service;
+}
+
+}  // namespace pcache::worker
