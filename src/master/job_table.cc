@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "master/keys.h"
 #include "rpc/job_methods.h"
 
 namespace pcache::master {
@@ -167,7 +168,7 @@ class JobTable {
 
   // Makes `commit` depend on `lease` being alive.
   Status Fence(LeaseId lease, store::Commit& commit) const {
-    const auto record = PCACHE_TRY(PCACHE_TRY(store_.Read())->Get("Z" + BigEndian(lease)));
+    const auto record = PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(keys::Lease(lease)));
     if (!record) return Fail(Code::kLeaseExpired, "the runner's lease has ended");
     commit.keys.push_back({record->key, record->revision});
     return {};

@@ -109,6 +109,11 @@ Status FinishDeadMount(const MountEntry& mount, Instant deadline) {
   const auto state = PCACHE_TRY(StateDirectory::Lock(mount.state));
   const std::optional<pb::NodeSettings> settings = PCACHE_TRY(state->Load());
   if (!settings) return {};
+  if (PCACHE_TRY(EffectiveEndpoint(settings->link())) != settings->link().endpoint()) {
+    return Fail(Code::kConflict,
+                "cleared the dead mount, but the AWS settings here name another endpoint than it "
+                "used; mount it again to persist what was pending");
+  }
   rpc::Dispatcher dispatcher;
   const auto node =
       PCACHE_TRY(Node::Start(*state, *settings, PCACHE_TRY(OpenOrigin(*settings)), dispatcher));

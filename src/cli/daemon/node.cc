@@ -7,12 +7,22 @@
 #include "cli/backlog.h"
 #include "master/job_table.h"
 #include "origin/open.h"
+#include "origin/s3/settings.h"
 #include "rpc/master_methods.h"
 #include "rpc/worker_methods.h"
 #include "store/rocks_store.h"
 
 namespace pcache::cli {
 namespace {
+
+origin::Address AddressOf(const pb::Link& link) {
+  return {.url = link.url(),
+          .endpoint = link.endpoint(),
+          .region = link.region(),
+          .credentials = link.credentials(),
+          .addressing = link.addressing(),
+          .provider = link.provider()};
+}
 
 // Whether anything has its only copy in the cache.
 Result<bool> DependsOnCache(rpc::Channel& master) {
@@ -44,15 +54,15 @@ Status CheckNothingStranded(const StateDirectory& state, const std::vector<std::
 
 }  // namespace
 
+Result<std::string> EffectiveEndpoint(const pb::Link& link) {
+  if (!link.url().starts_with("s3://")) return "";
+  const origin::s3::Settings settings =
+      PCACHE_TRY(origin::s3::ResolveSettings(AddressOf(link), origin::aws::ProcessEnvironment()));
+  return settings.endpoint ? settings.endpoint->text() : "";
+}
+
 Result<std::shared_ptr<origin::Origin>> OpenOrigin(const pb::NodeSettings& settings) {
-  const pb::Link& link = settings.link();
-  return origin::Open({.url = link.url(),
-                       .endpoint = link.endpoint(),
-                       .region = link.region(),
-                       .credentials = link.credentials(),
-                       .addressing = link.addressing(),
-                       .provider = link.provider()},
-                      MemoryShares(settings.memory_bytes()).origin);
+  return origin::Open(AddressOf(settings.link()), MemoryShares(settings.memory_bytes()).origin);
 }
 
 Result<std::unique_ptr<Node>> Node::Start(StateDirectory& state, const pb::NodeSettings& settings,

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "base/slash_path.h"
+#include "cli/daemon/node.h"
 #include "cli/daemon/state_directory.h"
-#include "cli/local_files.h"
 #include "cli/output.h"
 #include "cli/units.h"
 #include "master/master.h"
@@ -31,13 +31,6 @@ Result<std::string> OriginUrl(const std::string& source) {
   return Fail(Code::kInvalid, "the source {} is not UTF-8; rename it", url);
 }
 
-// The endpoint is part of an origin's identity, wherever it was given.
-std::string EndpointOf(const Arguments& arguments, std::string_view url) {
-  if (arguments.Has("endpoint") || url.starts_with(kFileScheme)) return arguments.Text("endpoint");
-  const std::string for_s3 = Variable("AWS_ENDPOINT_URL_S3");
-  return for_s3.empty() ? Variable("AWS_ENDPOINT_URL") : for_s3;
-}
-
 Result<pb::Link> PlanLink(const Arguments& arguments) {
   for (const char* flag : {"endpoint", "region", "credentials", "marker"}) {
     if (!std::ranges::all_of(arguments.Texts(flag), IsUtf8)) {
@@ -45,11 +38,12 @@ Result<pb::Link> PlanLink(const Arguments& arguments) {
     }
   }
   pb::Link link = master::DefaultLink(PCACHE_TRY(OriginUrl(arguments.operands.front())));
-  link.set_endpoint(EndpointOf(arguments, link.url()));
+  link.set_endpoint(arguments.Text("endpoint"));
   link.set_region(arguments.Text("region"));
   link.set_credentials(arguments.Text("credentials"));
   link.set_addressing(arguments.Text("addressing"));
   link.set_provider(arguments.Text("provider"));
+  link.set_endpoint(PCACHE_TRY(EffectiveEndpoint(link)));
   link.set_read_only(arguments.IsOn("read-only"));
   link.set_write_through(arguments.IsOn("write-through"));
   link.set_refresh_ns(PCACHE_TRY(arguments.Time("refresh", Duration(link.refresh_ns()))).count());
