@@ -21,7 +21,6 @@ Result<bool> PersistOne(const Session& session, const PersistTarget& target, boo
 
   for (const std::string& item : Itemise(left, mount)) Warn("not persisted: {}", item);
   if (left.operations() > 0) Warn("timed out with {} left; uploads go on", Summarise(left));
-  if (left.withheld() > 0) Warn("add --sparse to upload withheld files, holes and all");
   Json incidents = Json::Array();
   for (const pb::Incident& incident : harm) {
     WarnLine(Describe(incident, mount));

@@ -15,7 +15,6 @@ Status SetCacheOnly(const Session& session, const std::string& path, bool cache_
   request.set_cache_only(cache_only);
   const auto set = session.daemon().Call(rpc::kSetCacheOnly, request);
   if (!set) return Wrap(set.error(), session.Display(path));
-  PCACHE_TRY(session.daemon().Call(rpc::kSyncStore, {}));
   return {};
 }
 

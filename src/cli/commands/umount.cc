@@ -33,10 +33,10 @@ Status Drain(client::Client& client, const MountEntry& mount, Instant deadline) 
   }
   if (IsEmpty(left)) return {};
   for (const std::string& item : Itemise(left, mount)) Warn("not persisted: {}", item);
-  return Fail(Code::kUnavailable, "unmounted {} with {} not in the origin; {} has it all, and {}",
+  return Fail(Code::kUnavailable, "unmounted {} with {} not in the origin; keep {}, and {}",
               mount.directory, Summarise(left), mount.state,
               left.operations() > 0 ? "uploads resume at the next mount"
-                                    : "'pcache persist --sparse' uploads it once mounted again");
+                                    : "mount again to deal with those files");
 }
 
 Status Linger(rpc::Channel& daemon) {
