@@ -237,7 +237,7 @@ void Catalog::MakeClean(Blob& blob) {
   dirty_.erase(blob.id);
   blob.dirty = false;
   Record(blob);
-  UpdateHold(blob);
+  UpdateHold(blob, Arrival::kWritten);
 }
 
 void Catalog::SetPinned(Blob& blob, bool pinned) {
@@ -247,12 +247,12 @@ void Catalog::SetPinned(Blob& blob, bool pinned) {
   UpdateHold(blob);
 }
 
-void Catalog::UpdateHold(Blob& blob) {
+void Catalog::UpdateHold(Blob& blob, Arrival arrival) {
   blob.ForEachChunk([&](Chunk& chunk) {
     if (blob.held()) {
       eviction_.Hold(chunk);
     } else if (chunk.queue() == Eviction::Queue::kHeld) {
-      eviction_.Place(chunk, Arrival::kWritten);
+      eviction_.Place(chunk, arrival);
     }
   });
 }

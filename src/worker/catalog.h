@@ -75,7 +75,7 @@ class Catalog {
   void MakeClean(Blob& blob);
   void SetPinned(Blob& blob, bool pinned);
   // Call after changing the loans of its file.
-  void UpdateHold(Blob& blob);
+  void UpdateHold(Blob& blob, Arrival arrival = Arrival::kReturned);
   void EndLoan(DataFile& file, BlobId id);
 
   // These may destroy the blob.

@@ -85,6 +85,9 @@ void Eviction::Place(Item& item, Arrival arrival) {
       Move(item, in_main ? item.queue_ : Queue::kAhead);
       break;
     case Arrival::kWritten:
+      Advance(item.cost_);
+      [[fallthrough]];
+    case Arrival::kReturned:
       if (item.uses_ == 0) CountUse(item, false);
       Admit(item);
       break;
@@ -184,7 +187,11 @@ Eviction::Item* Eviction::Victim() {
   Settle();
   Item* once = ListOf(Queue::kOnce).oldest;
   Item* idlest = LongestIdle();
-  Item* resident = once == nullptr || Stale(idlest) ? idlest : once;
+  // Old checkpoints go before the dataset does, but fresh writes may take a quarter of the cache.
+  const bool once_first =
+      once != nullptr && !Stale(idlest) &&
+      (BytesSince(once->touched_at_) > limit_ / 4 || CostOf(Queue::kOnce) > limit_ / 4);
+  Item* resident = once_first ? once : idlest;
   if (resident != nullptr && MainCost() > MainQuota() + (Window() / 8)) return resident;
 
   if (Item* candidate = ListOf(Queue::kProbation).oldest) {
@@ -214,6 +221,7 @@ uint64_t Eviction::RoomFor(Arrival arrival) {
     case Arrival::kDemand:
     case Arrival::kWarm:
     case Arrival::kWritten:
+    case Arrival::kReturned:
       break;
   }
   return Evictable();

@@ -15,15 +15,16 @@ enum class Arrival : uint8_t {
   kGuess,      // A reader may come.
   kWarm,       // The user asked.
   kPromotion,  // From a disk to the memory tier.
-  kWritten,    // Dirty until now, or found on disk at start.
+  kWritten,    // Dirty until now.
+  kReturned,   // Lent or pinned until now, or found on disk at start.
 };
 
 // Decides what leaves the cache. Not thread-safe.
 //
-// Time is counted in bytes read. New data passes through a small window, and then enters the main
-// part only by displacing something that is clearly colder. In shuffled epochs nothing is: whatever
-// has waited longest is what will be read next. So the residents stay, and hit once an epoch.
-// docs/formats/cache.md has the rules.
+// Time is counted in bytes read or written. New data passes through a small window, and then enters
+// the main part only by displacing something that is clearly colder. In shuffled epochs nothing is:
+// whatever has waited longest is what will be read next. So the residents stay, and hit once an
+// epoch. docs/formats/cache.md has the rules.
 class Eviction {
  public:
   using Tick = uint32_t;  // Wraps; only differences matter.

@@ -250,39 +250,49 @@ size_t Fetcher::Enqueue(std::span<const Wanted> ranges, Arrival arrival) {
 
 Status Fetcher::Warm(std::span<const Wanted> ranges) {
   Lock lock(mutex_);
-  uint64_t least_missing = UINT64_MAX;
   // A pass skips what others are fetching, and they may fail; the next pass picks that up.
-  for (int pass = 0; pass <= kWarmPasses; ++pass) {
-    const auto job = std::make_shared<WarmJob>();
-    uint64_t missing = 0;
+  bool worth_a_pass = true;
+  for (int pass = 0;; ++pass) {
+    bool whole = true;
     for (const Wanted& wanted : ranges) {
       if (wanted.range.length == 0) continue;
       Volume* volume = cache_.HomeOf(wanted.source->id);
       if (volume == nullptr) return Fail(Code::kIo, "every cache disk is set aside");
       volume->Refresh(wanted.source->id, wanted.range);
-      missing += volume->FirstGap(wanted.source->id, wanted.source->size, wanted.range).length;
+      whole &= volume->FirstGap(wanted.source->id, wanted.source->size, wanted.range).length == 0;
     }
-    if (missing == 0) return {};
-    if (pass == kWarmPasses || missing >= least_missing) break;
-    least_missing = missing;
-    for (const Wanted& wanted : ranges) Push(warming_, wanted, job);
-    Pump();
-    const Status waited = WaitUntil(job->changed, lock, Instant::max(),
-                                    [&] { return job->outstanding == 0 || !job->outcome; });
-    warming_.remove_if([&](const Stream& stream) { return stream.job == job; });
-    PCACHE_TRY(Status(waited));
-    if (Is(job->outcome, Code::kNotCached)) {
-      return Fail(Code::kNoSpace, "{}", job->outcome.error().message);
+    if (whole) return {};
+    if (!worth_a_pass || pass == kWarmPasses) {
+      return Fail(Code::kNoSpace, "it does not fit in the cache; warm less, or raise --cache-size");
     }
-    PCACHE_TRY(Status(job->outcome));
-    for (const FlightPtr& flight : std::vector(flights_)) {
-      const auto shares = [&](const Wanted& w) { return w.source->id == flight->source->id; };
-      if (std::ranges::none_of(ranges, shares)) continue;
-      Status landed = Await(lock, *flight, flight->range.end());
-      if (Is(landed, Code::kInterrupted)) return landed;
-    }
+    worth_a_pass = PCACHE_TRY(WarmOnce(lock, ranges));
   }
-  return Fail(Code::kNoSpace, "it does not fit in the cache; warm less, or raise --cache-size");
+}
+
+// Returns whether it left some of the work to other flights.
+Result<bool> Fetcher::WarmOnce(Lock& lock, std::span<const Wanted> ranges) {
+  const auto job = std::make_shared<WarmJob>();
+  for (const Wanted& wanted : ranges) Push(warming_, wanted, job);
+  Pump();
+  Status waited = WaitUntil(job->changed, lock, Instant::max(),
+                            [&] { return job->outstanding == 0 || !job->outcome; });
+  warming_.remove_if([&](const Stream& stream) { return stream.job == job; });
+  PCACHE_TRY(std::move(waited));
+  if (Is(job->outcome, Code::kNotCached)) {
+    return Fail(Code::kNoSpace, "{}", job->outcome.error().message);
+  }
+  PCACHE_TRY(job->outcome);
+  for (const FlightPtr& flight : std::vector(flights_)) {
+    const auto shares = [&](const Wanted& wanted) {
+      return wanted.source->id == flight->source->id && wanted.range.offset < flight->range.end() &&
+             flight->range.offset < wanted.range.end();
+    };
+    if (std::ranges::none_of(ranges, shares)) continue;
+    job->relied_on_others = true;
+    Status landed = Await(lock, *flight, flight->range.end());
+    if (Is(landed, Code::kInterrupted)) return std::unexpected(std::move(landed).error());
+  }
+  return job->relied_on_others;
 }
 
 void Fetcher::Resume() {
@@ -331,6 +341,11 @@ Fetcher::Step Fetcher::Advance(Stream& stream, Arrival arrival) {
   }
   Volume* volume = cache_.HomeOf(source.id);
   if (volume == nullptr) return Step::kNoRoom;
+
+  const auto foreign = [&](const FlightPtr& flight) {
+    return flight->source->id == source.id && flight->job != stream.job;
+  };
+  if (stream.job && std::ranges::any_of(flights_, foreign)) stream.job->relied_on_others = true;
 
   // Requests end on multiples of their size, so that they fill whole chunks.
   const uint64_t request_bytes = RequestBytesFor(*volume, stream.request_bytes);

@@ -66,6 +66,7 @@ class Fetcher {
 
   // All of these need the mutex.
   void Push(Queue& queue, const Wanted& wanted, std::shared_ptr<WarmJob> job);
+  [[nodiscard]] Result<bool> WarmOnce(Lock& lock, std::span<const Wanted> ranges);
   void Pump();
   void PumpQueue(Queue& queue, Arrival arrival);
   [[nodiscard]] Step Advance(Stream& stream, Arrival arrival);

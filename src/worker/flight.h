@@ -28,7 +28,8 @@ using SourcePtr = std::shared_ptr<const Source>;
 
 // Shared by all the ranges of one request to warm. Guarded by the fetcher's mutex.
 struct WarmJob {
-  size_t outstanding = 0;  // Queued ranges, and flights.
+  size_t outstanding = 0;         // Queued ranges, and flights.
+  bool relied_on_others = false;  // It met flights that were not its own.
   Status outcome;
   std::condition_variable changed;
 };

@@ -89,9 +89,13 @@ Status Volume::MakeRoom(Lock& lock, uint64_t bytes) {
 void Volume::CollectGarbage(Lock& lock) {
   const std::vector<Garbage> batch = catalog_.TakeGarbage();
   if (batch.empty()) return;
+  const uint64_t releases = releases_;
+  const bool durable = releases > releases_synced_;
   lock.unlock();
-  // The journal goes first, or a restart could lend a file with a hole in it.
-  if (!FlushJournal()) std::ignore = journal_.Distrust();
+  // The journal goes first, or a restart could lend a file with a hole in it, and a power failure
+  // could bring back a released blob as dirty and lost.
+  const bool recorded = (durable ? SyncJournal() : FlushJournal()).has_value();
+  if (!recorded) std::ignore = journal_.Distrust();
   uint64_t bytes = 0;
   for (const Garbage& garbage : batch) {
     // The drive counts failures, and the next start sweeps up what is left.
@@ -109,6 +113,7 @@ void Volume::CollectGarbage(Lock& lock) {
     bytes += garbage.bytes;
   }
   lock.lock();
+  if (recorded) releases_synced_ = std::max(releases_synced_, releases);
   catalog_.GarbageCollected(bytes);
   changed_.notify_all();
 }
@@ -149,6 +154,10 @@ void Volume::NoteFull(uint64_t wanted_bytes) {
 
 Status Volume::FlushJournal() {
   return drive_.Watched([&] { return journal_.Flush(); });
+}
+
+Status Volume::SyncJournal() {
+  return journal_.needs_rewrite() ? RewriteJournal() : drive_.Noted(journal_.Sync());
 }
 
 Status Volume::RewriteJournal() {
@@ -222,13 +231,17 @@ void Volume::Seal(std::span<const BlobId> ids) {
 
 void Volume::Release(std::span<const BlobId> clean, std::span<const BlobId> dead) {
   Lock lock(mutex_);
+  ++releases_;
   for (const BlobId& id : dead) {
     if (Blob* blob = catalog_.Find(id)) catalog_.Drop(*blob);
   }
   for (const BlobId& id : clean) {
     if (Blob* blob = catalog_.Find(id); blob != nullptr && blob->dirty) catalog_.MakeClean(*blob);
   }
-  CommitChanges(lock);
+  changed_.notify_all();
+  lock.unlock();
+  // The space waits for upkeep, so that many releases share one sync.
+  if (healthy()) std::ignore = FlushJournal();
 }
 
 uint64_t Volume::Evict(std::span<const BlobId> ids) {

@@ -132,6 +132,7 @@ class Volume {
   void MeasureFreeSpace();
   void NoteFull(uint64_t wanted_bytes);
   [[nodiscard]] Status FlushJournal();
+  [[nodiscard]] Status SyncJournal();
   [[nodiscard]] Status RewriteJournal();
   void CommitChanges(Lock& lock);
   void Upkeep();
@@ -178,6 +179,9 @@ class Volume {
   uint64_t reserved_bytes_ = 0;  // For writes in progress.
   uint64_t corrupt_blocks_ = 0;
   std::vector<BlobId> appending_;
+  // Counts the releases of dirty blobs, and how many of them the journal has made durable.
+  uint64_t releases_ = 0;
+  uint64_t releases_synced_ = 0;
 
   // The upkeep thread's own.
   Instant last_checkpoint_ = Now();

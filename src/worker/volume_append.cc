@@ -243,10 +243,7 @@ Status Volume::SyncBlobs(std::span<const BlobId> ids, bool checkpoint) {
 }
 
 Status Volume::CommitJournal(bool durable) {
-  const auto commit = [&]() -> Status {
-    if (!durable) return FlushJournal();
-    return journal_.needs_rewrite() ? RewriteJournal() : drive_.Noted(journal_.Sync());
-  };
+  const auto commit = [&] { return durable ? SyncJournal() : FlushJournal(); };
   if (Status committed = commit(); !Is(committed, Code::kNoSpace)) return committed;
   Lock lock(mutex_);
   NoteFull(journal_.buffered_bytes() + kBlockBytes);

@@ -54,12 +54,12 @@ Status Volume::Recover() {
                 "it is already in use; stop the PCache that has it, or give another --cache-dir");
   }
   directory_lock_ = PCACHE_TRY(std::move(locked));
-  if (const Status probed = drive_.Probe(); Is(probed, Code::kUnsupported)) {
+  Status probed = drive_.Probe();
+  if (Is(probed, Code::kUnsupported)) {
     return Fail(Code::kUnsupported,
                 "its file system has no sparse files; use ext4, XFS, Btrfs or ZFS");
-  } else {
-    PCACHE_TRY(Status(probed));
   }
+  PCACHE_TRY(std::move(probed));
 
   PCACHE_TRY(journal_.Open([this](std::string_view record) { catalog_.Replay(record); }));
   std::vector<DataFile::Name> files;
