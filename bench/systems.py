@@ -101,7 +101,9 @@ def serve(command: list[str], home: Path, cleanup: ExitStack) -> Mount:
 
 def release(*command: str) -> str:
     """The version number that `command` prints."""
-    match = re.search(r"\d+(\.\d+)+", subprocess.check_output(command, text=True))
+    match = re.search(
+        r"\d+(\.\d+)+", subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+    )
     return match[0] if match else "of unknown version"
 
 

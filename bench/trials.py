@@ -113,10 +113,9 @@ def epochs(system: System, data: Data) -> Figures:
         fetched = []
         for epoch in range(3):
             before = system.origin.bytes_served()
-            workloads.read_files(mount.path, original, shuffled(names, epoch), READERS)
             # A dataset that outgrows the disk has long outgrown the kernel's page cache.
-            with ThreadPoolExecutor(READERS) as pool:
-                list(pool.map(workloads.drop_pages, [mount.path / name for name in names]))
+            order = shuffled(names, epoch)
+            workloads.read_files(mount.path, original, order, READERS, keep_pages=False)
             fetched.append(system.origin.bytes_served() - before)
         workloads.verify_files(mount.path, original, names)
         yield "epoch-hits", 100 * (1 - statistics.mean(fetched[1:]) / total)

@@ -128,7 +128,12 @@ def walk(root: Path, file_bytes: int, cap_seconds: float = inf) -> Progress:
 
 
 def read_files(
-    root: Path, original: Path, names: list[str], readers: int, cap_seconds: float = inf
+    root: Path,
+    original: Path,
+    names: list[str],
+    readers: int,
+    cap_seconds: float = inf,
+    keep_pages: bool = True,
 ) -> tuple[Progress, list[str]]:
     """Opens, reads and closes each file. Also returns the names that there was time for."""
     queue = iter([(name, f"{root}/{name}") for name in names])
@@ -138,6 +143,8 @@ def read_files(
         for name, path in queue:
             with open(path, "rb", buffering=0) as file:
                 content = file.read()
+                if not keep_pages:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             samples[name] = (len(content), content[-SAMPLE_BYTES:])
             if perf_counter() - start > cap_seconds:
                 return

@@ -13,9 +13,7 @@ pcache_layer(jobs pcache_client pcache_origin)
 pcache_layer(fuse pcache_client)
 
 pcache_layer(cli pcache_fuse pcache_jobs pcache_master pcache_worker PkgConfig::tomlplusplus)
+target_compile_definitions(pcache_cli PRIVATE PCACHE_VERSION="${PROJECT_VERSION}")
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cc)
-  target_compile_definitions(pcache_cli PRIVATE PCACHE_VERSION="${PROJECT_VERSION}")
-  add_executable(pcache cli/main.cc)
-  target_link_libraries(pcache PRIVATE pcache_cli)
-endif()
+add_executable(pcache cli/main.cc)
+target_link_libraries(pcache PRIVATE pcache_cli)
