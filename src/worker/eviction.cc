@@ -129,6 +129,8 @@ void Eviction::Touch(Item& item, uint64_t bytes, bool reopened) {
   }
   clock_ += reopened ? std::max(bytes, min_cost_) : bytes;
   item.touched_at_ = now();
+  const bool in_window = item.queue_ == Queue::kAhead || item.queue_ == Queue::kProbation;
+  if (!in_window && item.uses_ > 1) last_main_hit_ = clock_;
   if (item.queue_ == Queue::kOnce) {
     Admit(item);
   } else if (item.queue_ != Queue::kHeld) {
@@ -159,8 +161,11 @@ void Eviction::Settle() {
 }
 
 bool Eviction::Stale(const Item* item) const {
-  return item != nullptr &&
-         BytesSince(item->touched_at_) > std::max(horizon_ + (horizon_ / 8), limit_ / 2);
+  // A dataset of few files shows few waits, so the next can be far longer than the horizon. That
+  // doubt is dropped once the main part has stopped hitting altogether.
+  const bool abandoned = clock_ - last_main_hit_ > horizon_ / 2;
+  const uint64_t patience = horizon_ + (abandoned ? horizon_ / 32 : horizon_);
+  return item != nullptr && BytesSince(item->touched_at_) > std::max(patience, limit_ / 2);
 }
 
 Eviction::Item* Eviction::LongestIdle() {

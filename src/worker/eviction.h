@@ -120,6 +120,7 @@ class Eviction {
   uint64_t clock_ = 0;
   // About the longest that anything has lately waited between two uses, in bytes read.
   uint64_t horizon_ = 0;
+  uint64_t last_main_hit_ = 0;
   bool reads_ahead_ = false;
   bool main_has_room_ = true;
   size_t max_ghosts_ = 1;
