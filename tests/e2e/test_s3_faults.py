@@ -91,6 +91,8 @@ def test_an_upload_left_by_a_crash_is_aborted_and_anothers_is_not(mount, proxy, 
     uploads = bucket.client.list_multipart_uploads(Bucket=bucket.name, Prefix="model")["Uploads"]
     assert len(uploads) == 1
     bucket.client.list_parts(Bucket=bucket.name, Key="model", UploadId=theirs)
+    # MinIO would go on listing it, in every bucket.
+    bucket.client.abort_multipart_upload(Bucket=bucket.name, Key="model", UploadId=theirs)
     assert bucket.all_keys(".pcache/uploads/") == []
 
 

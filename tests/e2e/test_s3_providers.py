@@ -65,6 +65,7 @@ def opaque_etags(proxy: Proxy) -> None:
                 request.headers[name] = request.headers[name].replace("OPAQUE", "")
         if request.operation == "complete_upload":
             request.body = request.body.replace(b"OPAQUE", b"")
+            request.headers["content-length"] = str(len(request.body))
             del request.headers["content-md5"]
         request.sign()
         is_document = request.operation != "get"
@@ -214,7 +215,7 @@ def test_everyday_work_succeeds(mount, proxy, bucket, service, flags, preconditi
     (fs / "contested").write_bytes(b"ours")
     bucket.put("contested", b"theirs")
     held.release()
-    fs.persist()
+    assert "conflict" in fs.run("persist", fs.path, check=False).stderr
     assert bucket.get("contested") == b"theirs"
     assert list(bucket.files("contested.conflict-").values()) == [b"ours"]
 
