@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from support import wait_until
+from support import wait_until, write_tree
 
 AT_FDCWD = -100
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
@@ -137,10 +137,10 @@ def test_symbolic_links_pipes_sockets_and_any_bytes_as_names(fs):
     assert os.readlink(fs / "link") == "elsewhere"
 
 
-def test_positions_in_a_directory_survive_removals(fs, bucket):
+def test_positions_in_a_directory_survive_removals(mount, scratch):
     names = [f"{number:04}" for number in range(1100)]
-    bucket.put_many({f"d/{name}": b"" for name in names})
-    fs.run("refresh", fs)
+    write_tree(scratch / "origin", {f"d/{name}": b"" for name in names})
+    fs = mount(source=scratch / "origin")
     stream = Stream(fs / "d")
     try:
         after = {name: stream.tell() for name in stream}

@@ -18,8 +18,10 @@ set -e
 mount -t tmpfs -o dev tmpfs "$1"
 mknod -m 666 "$1/fuse" c 10 229
 mount --bind "$1/fuse" /dev/fuse
+[ ! -e /etc/fuse.conf ] || mount --bind /dev/null /etc/fuse.conf
 echo ready
-read -r _
+cat  # Until the test ends. A shell that waits also reaps orphaned daemons.
+exit
 """
 
 pytestmark = pytest.mark.skipif(
@@ -107,9 +109,8 @@ def test_a_user_can_mount_again_after_the_daemon_is_ended(user, signal):
 
 
 def test_a_refused_mount_says_why(user):
-    (user.home / "roots").mkdir()
-    refused = user.run("pcache mount 'origin, the' roots", check=False)
-    assert refused.returncode == 1 and b"write access" in refused.stderr
+    refused = user.run("pcache mount 'origin, the' mnt --allow-other", check=False)
+    assert refused.returncode == 1 and b"user_allow_other" in refused.stderr
 
     missing = user.run("PATH=$HOME/bin pcache mount 'origin, the' mnt", check=False)
     assert missing.returncode == 1 and b"install the fuse3 package" in missing.stderr
