@@ -4,9 +4,6 @@ add_custom_target(unit_tests)
 # pcache_test(NAME LIBRARY...) builds tests/unit/NAME as the program NAME_test.
 function(pcache_test name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cc)
-  if(NOT sources)
-    return()
-  endif()
   add_executable(${name}_test ${sources})
   # One file per program: GoogleTest's headers cost more to compile than most tests do.
   set_target_properties(${name}_test PROPERTIES UNITY_BUILD ON)
