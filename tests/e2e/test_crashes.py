@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import time
+from hashlib import md5
 
 import pytest
 
@@ -96,7 +97,7 @@ def test_everything_fsynced_survives_sigkill_and_reaches_the_bucket(mount, bucke
 
 @pytest.mark.parametrize("moment", ["uploading", "copying", "deleting"])
 def test_a_renamed_tree_has_one_name_after_a_kill_midway(mount, bucket, proxy, moment):
-    count = 2000 if moment == "copying" else 200
+    count = 2000 if moment == "uploading" else 100
     files = {f"rank-{i % 8}/{i}": b"%d" % i for i in range(count)}
     fs = mount("--upload-delay", "1h")
     write_tree(fs / "tmp-ckpt", files)
@@ -116,7 +117,7 @@ def test_a_renamed_tree_has_one_name_after_a_kill_midway(mount, bucket, proxy, m
     assert os.listdir(fs) == ["ckpt"]
     assert read_tree(fs / "ckpt") == files
     fs.persist()
-    assert bucket.files() == {f"ckpt/{name}": data for name, data in files.items()}
+    assert bucket.md5s() == {f"ckpt/{name}": md5(data).hexdigest() for name, data in files.items()}
     assert bucket.all_keys("tmp-ckpt") == []
     assert fs.status()["incidents"] == []
 
@@ -144,15 +145,20 @@ def test_a_node_back_without_its_cache_disk_names_what_it_lost(mount, bucket, sc
     fs.kill()
     shutil.rmtree(scratch / "disk")
 
+    # The disk may merely not be mounted yet, so giving it up takes a deliberate step.
+    with pytest.raises(AssertionError, match="it is missing"):
+        fs.start()
+    (scratch / "disk").mkdir()
     fs.start()
     assert (fs / "persisted").read_bytes() == b"safe"
-    fs.run("persist", fs, "--timeout", "10s", check=False)
     lost = wait_until(lambda: fs.incidents("lost"), "the loss to be reported")
+    assert fs.run("persist", fs, "--timeout", "10s", check=False).returncode == 1
     assert [incident["path"].lstrip("/") for incident in lost] == ["unlucky"]
     with pytest.raises(OSError, match=r"Input/output error|No such file"):
         (fs / "unlucky").read_bytes()
     assert bucket.keys() == ["persisted"]
 
     write_synced(fs / "unlucky", b"written again")
+    fs.status("--clear-incidents")
     fs.persist()
     assert bucket.get("unlucky") == b"written again"

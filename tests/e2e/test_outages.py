@@ -7,7 +7,16 @@ import subprocess
 
 import pytest
 
-from support import MIB, content, read_tree, wait_until, write_synced, write_tree
+from support import (
+    MIB,
+    content,
+    in_background,
+    read_tree,
+    stays,
+    wait_until,
+    write_synced,
+    write_tree,
+)
 
 UPLOADS = ("put", "upload_part")
 
@@ -40,20 +49,20 @@ def test_with_the_origin_down_work_goes_on_and_heals_without_a_remount(mount, bu
     assert fs.status()["origin"]["reachable"]
 
 
-def test_what_is_not_cached_is_an_error_during_an_outage_and_never_missing(mount, bucket, proxy):
-    bucket.put_many({"big": content(6 * MIB), "a/b/c/d/x": b"x"})
+def test_during_an_outage_cold_bytes_wait_and_cold_names_are_never_missing(mount, bucket, proxy):
+    files = {"big": content(6 * MIB), "a/b/c/d/x": b"x"}
+    bucket.put_many(files)
     fs = mount()
     assert (fs / "big").exists()
     proxy.down()
-    readers = [
-        subprocess.Popen(["cat", fs / name], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-        for name in ["big", "a/b/c/d/x"]
-    ]
-    for reader in readers:
-        assert b"Input/output error" in reader.communicate(timeout=120)[1]
+    reading = in_background((fs / "big").read_bytes)
+    with pytest.raises(OSError, match="Input/output error"):
+        (fs / "a/b/c/d/x").stat()
+    stays(lambda: not reading.done(), "the read waiting", 0.5)
 
     proxy.up()
-    assert read_tree(fs.path) == bucket.files()
+    assert reading.result(60) == files["big"]
+    assert read_tree(fs.path) == files
 
 
 def test_a_known_origin_can_be_mounted_while_it_is_down(mount, bucket, proxy):
@@ -98,6 +107,8 @@ def test_an_interrupted_upload_resumes_at_the_next_start(mount, bucket, proxy, s
     else:
         fs.kill()
     assert bucket.keys() == []
+    if stop == "SIGKILL":
+        assert bucket.unfinished_uploads() == ["ckpt/model"]
 
     stuck.release()
     fs.start()

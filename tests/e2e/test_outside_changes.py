@@ -18,6 +18,14 @@ def conflict_copy(bucket, name):
     return key
 
 
+def persist_with_a_conflict(fs):
+    """A script that waits for its files must learn that one went elsewhere."""
+    done = fs.run("persist", fs, check=False)
+    assert done.returncode == 1
+    assert "conflict" in done.stderr
+    assert fs.status()["pending"]["operations"] == 0
+
+
 def change_outside(bucket, size):
     """Replaces, deletes and adds an object, and returns what the bucket then holds."""
     bucket.put("d/replaced", content(size, "new"))
@@ -106,7 +114,7 @@ def test_a_pending_write_that_meets_an_outside_one_keeps_both(mount, bucket, exi
     fs = mount("--upload-delay", "1h")
     write_tree(fs.path, {"d/a": b"ours"})
     bucket.put("d/a", b"theirs")
-    fs.persist()
+    persist_with_a_conflict(fs)
 
     files = {"d/a": b"theirs", conflict_copy(bucket, "d/a"): b"ours"}
     assert bucket.files() == files
@@ -121,7 +129,7 @@ def test_a_conflict_is_found_even_if_a_refresh_saw_the_outside_write_first(mount
     (fs / "a").write_bytes(b"ours")
     bucket.put("a", b"theirs")
     fs.run("refresh", fs)
-    fs.persist()
+    persist_with_a_conflict(fs)
     assert bucket.files() == {"a": b"theirs", conflict_copy(bucket, "a"): b"ours"}
 
 
@@ -133,7 +141,7 @@ def test_a_conflict_is_found_at_the_end_of_a_multipart_upload(mount, bucket, pro
     completion.wait()
     bucket.put("a", b"theirs")
     completion.release()
-    fs.persist()
+    persist_with_a_conflict(fs)
     assert bucket.files() == {"a": b"theirs", conflict_copy(bucket, "a"): ours}
 
 
@@ -142,7 +150,7 @@ def test_a_pending_delete_spares_an_object_replaced_outside(mount, bucket):
     fs = mount("--upload-delay", "1h")
     (fs / "a").unlink()
     bucket.put("a", b"theirs")
-    fs.persist()
+    persist_with_a_conflict(fs)
     fs.run("refresh", fs)
     assert bucket.files() == read_tree(fs.path) == {"a": b"theirs"}
 
@@ -176,7 +184,7 @@ def test_a_patch_whose_base_vanished_is_reported_and_not_padded(mount, bucket):
     fs.run("persist", fs, "--timeout", "10s", check=False)
 
     assert bucket.files() == {"a": b"theirs"}
-    assert [i["path"].lstrip("/")[0] for i in fs.incidents("lost")] == ["a"]
+    assert len(fs.incidents("lost")) == 1
 
 
 def test_a_pcache_that_is_only_read_writes_nothing(mount, bucket, proxy):

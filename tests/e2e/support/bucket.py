@@ -4,6 +4,8 @@ import uuid
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from botocore.exceptions import ClientError
+
 from .s3_server import S3Server
 
 OWN_PREFIX = ".pcache/"
@@ -43,10 +45,7 @@ class Bucket:
 
     def all_keys(self, prefix: str = "") -> list[str]:
         """Every key in order, with directory markers and PCache's own objects."""
-        pages = self.client.get_paginator("list_objects_v2").paginate(
-            Bucket=self.name, Prefix=prefix
-        )
-        return sorted(item["Key"] for page in pages for item in page.get("Contents", []))
+        return sorted(item["Key"] for item in self._list(prefix))
 
     def keys(self, prefix: str = "") -> list[str]:
         """The keys of users' files, in order."""
@@ -62,7 +61,28 @@ class Bucket:
         with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
             return dict(zip(keys, pool.map(self.get, keys), strict=True))
 
+    def md5s(self) -> dict[str, str]:
+        """The MD5 of users' small files by key: quicker than `files` when there are thousands."""
+        etags = {item["Key"]: item["ETag"].strip('"') for item in self._list("")}
+        return {key: etags[key] for key in self.keys()}
+
     def unfinished_uploads(self) -> list[str]:
         """The keys of multipart uploads that were neither completed nor aborted."""
         reply = self.client.list_multipart_uploads(Bucket=self.name)
-        return sorted(upload["Key"] for upload in reply.get("Uploads", []))
+        return sorted(upload["Key"] for upload in reply.get("Uploads", []) if self._owns(upload))
+
+    def _list(self, prefix: str) -> list[dict]:
+        pages = self.client.get_paginator("list_objects_v2").paginate(
+            Bucket=self.name, Prefix=prefix
+        )
+        return [item for page in pages for item in page.get("Contents", [])]
+
+    def _owns(self, upload: dict) -> bool:
+        # MinIO lists the uploads of all its buckets.
+        try:
+            self.client.list_parts(Bucket=self.name, Key=upload["Key"], UploadId=upload["UploadId"])
+        except ClientError as error:
+            if error.response["Error"]["Code"] == "NoSuchUpload":
+                return False
+            raise
+        return True

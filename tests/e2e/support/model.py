@@ -99,11 +99,16 @@ class _Handle:
 
 
 class Model:
-    """Each `step` prints one operation, performs it on both sides and compares the outcomes."""
+    """Each `step` prints one operation, performs it on both sides and compares the outcomes.
 
-    def __init__(self, fs: Mount, local: Path, chance: random.Random) -> None:
+    With `share` it keeps to that directory of both, and leaves the daemon running for the others.
+    """
+
+    def __init__(self, fs: Mount, local: Path, chance: random.Random, share: str = "") -> None:
         self._fs = fs
-        self._local = local
+        self._share = share
+        self._mounted = fs / share
+        self._local = local / share
         self._chance = chance
         self._handles: list[_Handle] = []
         self._steps = 0
@@ -127,7 +132,7 @@ class Model:
             self._use_handle: 12,
             self._close: 3,
             self._command: 5,
-            self._restart: 1,
+            self._restart: 0 if share else 1,
             self._compare_trees: 0.3,
         }
 
@@ -142,11 +147,11 @@ class Model:
         self._chance.choices(list(self._weights), list(self._weights.values()))[0]()
 
     def _note(self, text: str) -> None:
-        print(f"{self._steps:4} {text}")
+        print(f"{self._share}{self._steps:4} {text}\n", end="")
 
     def _both(self, text: str, call: Callable, sides: tuple | None = None) -> None:
         """Calls `call` with each root, or with each of `sides`."""
-        local, mounted = sides or (self._local, self._fs.path)
+        local, mounted = sides or (self._local, self._mounted)
         expected = _outcome(call, local)
         self._note(text if expected is None else f"{text} -> {expected}")
         assert _outcome(call, mounted) == expected, f"step {self._steps}: {text}"
@@ -350,7 +355,9 @@ class Model:
         commands = [["persist"], ["evict"], ["refresh"], ["persist", "refresh", "evict"]]
         for command in self._chance.choice(commands):
             self._note(f"pcache {command}")
-            self._fs.run(command, self._fs, *(["--timeout", "30s"] if command == "persist" else []))
+            self._fs.run(
+                command, self._mounted, *(["--timeout", "30s"] if command == "persist" else [])
+            )
 
     def _restart(self) -> None:
         # Looking lists every directory, so half the restarts leave cold ones cold.
@@ -369,8 +376,8 @@ class Model:
         assert numbers is None or self._inode_numbers() == numbers
 
     def _inode_numbers(self) -> dict[str, int]:
-        return {path: status.st_ino for path, status in _walk(self._fs.path)}
+        return {path: status.st_ino for path, status in _walk(self._mounted)}
 
     def _compare_trees(self) -> None:
         self._note("compare the trees")
-        assert describe_tree(self._fs.path) == describe_tree(self._local)
+        assert describe_tree(self._mounted) == describe_tree(self._local)
