@@ -7,7 +7,6 @@
 #include "base/slash_path.h"
 #include "base/text.h"
 #include "cli/daemon/state_directory.h"
-#include "fuse/mount.h"
 #include "rpc/socket.h"
 
 namespace pcache::cli {
@@ -148,12 +147,6 @@ std::string DisplayPath(const MountEntry& mount, std::string_view path) {
   const std::string absolute = path.starts_with('/') ? std::string(path) : ChildPath("/", path);
   if (!IsAtOrUnder(absolute, mount.root)) return fmt::format("{}{}", kScheme, absolute);
   return ChildPath(mount.directory, PathBelow(absolute, mount.root));
-}
-
-Status ClearDeadMount(const MountEntry& mount) {
-  Status cleared = fuse::Unmount(mount.directory, /*lazy=*/true);
-  if (!cleared) return Wrap(cleared.error(), "cannot clear the dead mount at " + mount.directory);
-  return {};
 }
 
 }  // namespace pcache::cli

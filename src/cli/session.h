@@ -53,7 +53,4 @@ class Session {
 // Where a path in the namespace appears under `mount`, or its pcache:/// form if it does not.
 [[nodiscard]] std::string DisplayPath(const MountEntry& mount, std::string_view path);
 
-// For a mount whose daemon is gone.
-[[nodiscard]] Status ClearDeadMount(const MountEntry& mount);
-
 }  // namespace pcache::cli

@@ -67,17 +67,25 @@ class CacheJob {
                .failure = std::bind_front(&Tally::AddFailure, &tally_),
                .batch = 1000},
               kJobThreads);
-    std::set<std::string> refreshed;
+    // A name that a refresh finds removed is news; one that was never there is a mistake.
+    std::vector<bool> existed;
     PCACHE_TRY(ForEachPath([&](const std::string& path) -> Status {
-      const auto before = client_.Resolve(path, /*follow=*/true);
-      if (before && before->is_directory()) return walk.Add(path);
+      existed.push_back(client_.Resolve(path, /*follow=*/true).has_value());
+      return {};
+    }));
+    std::set<std::string> refreshed;
+    size_t next = 0;
+    PCACHE_TRY(ForEachPath([&](const std::string& path) -> Status {
+      const bool known = existed.at(next++);
+      const auto node = client_.Resolve(path, /*follow=*/true);
+      if (node && node->is_directory()) return walk.Add(path);
       // A file, or a name that may have just appeared, is known from the listings above it.
       if (const Status above = RefreshAbove(path, refreshed); !above) {
         tally_.AddFailure(path, above.error());
         return {};
       }
-      const bool removed_outside = before && Is(client_.Resolve(path, true), Code::kNotFound);
-      return removed_outside ? Status() : walk.Add(path);
+      if (known && Is(client_.Resolve(path, /*follow=*/true), Code::kNotFound)) return {};
+      return walk.Add(path);
     }));
     return walk.Finish();
   }

@@ -95,7 +95,7 @@ def test_cp_goes_out_in_and_across(fs, origin, scratch):
     fs.run("cp", "-r", fs / "d", scratch / "out")
     (scratch / "out/empty").chmod(0o700)
     fs.run("cp", "-r", scratch / "out", fs)
-    assert fs.json("cp", "-r", fs / "out/.", fs / "d/e")["files"] == 4
+    assert fs.json("cp", "-r", f"{fs}/out/.", fs / "d/e")["files"] == 4
     fs.persist()
 
     expected = {name[2:]: data for name, data in TREE.items() if name.startswith("d/")}

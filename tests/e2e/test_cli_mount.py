@@ -201,6 +201,25 @@ def test_umount_of_a_dead_mount_still_persists(mount, bucket):
     assert bucket.get("kept") == b"kept"
 
 
+def test_a_dead_mount_is_told_from_its_successor_elsewhere(mount, origin):
+    old, new = mount(source=origin), mount(source=origin, start=False)
+    old.kill()
+    new.state = old.state
+    new.start()
+    old.run("umount", old)
+    assert not old.mounted
+    assert (new / "hello").read_bytes() == b"hello"
+
+
+def test_a_stopped_daemon_is_not_taken_for_dead(mount, origin):
+    fs = mount(source=origin)
+    fs.send_signal(signal.SIGSTOP)
+    done = fs.run("mount", origin, fs.path, check=False)
+    fs.send_signal(signal.SIGCONT)
+    assert f"(pid {fs.pid}) is already mounted" in done.stderr
+    assert (fs / "hello").read_bytes() == b"hello"
+
+
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGINT", "fusermount3"])
 def test_any_orderly_end_persists_first(mount, origin, ending):
     fs = mount("--upload-delay", "1h", source=origin, foreground=True)

@@ -123,11 +123,11 @@ class Benchmark {
   // Written bytes become evictable a moment after they are persisted.
   Status MakeCold(const std::string& path) const {
     client::Client& client = session_.client();
-    PCACHE_TRY(DropPages(path));
     for (const Instant deadline = Now() + 15s; Now() < deadline;) {
       const client::NodeRef file = PCACHE_TRY(client.Resolve(path, /*follow=*/false)).ref;
       PCACHE_TRY(client.Evict(file));
-      if (PCACHE_TRY(client.GetResidency({&file, 1})).at(0).cached_bytes == 0) return {};
+      if (PCACHE_TRY(client.GetResidency({&file, 1})).at(0).cached_bytes == 0)
+        return DropPages(path);
       PCACHE_TRY(SleepFor(50ms));
     }
     return Fail(Code::kIo, "its file cannot be evicted; choose a directory that is not cache-only");

@@ -1,5 +1,4 @@
 #include <sys/stat.h>
-#include <sys/statfs.h>
 
 #include <filesystem>
 
@@ -7,8 +6,8 @@
 #include "cli/daemon/plan.h"
 #include "cli/daemon/process.h"
 #include "cli/daemon/state_directory.h"
+#include "cli/dead_mount.h"
 #include "cli/output.h"
-#include "cli/session.h"
 
 namespace pcache::cli {
 namespace {
@@ -19,14 +18,12 @@ Status VacateMountPoint(const std::string& directory) {
     const MountTable table = PCACHE_TRY(MountTable::Read());
     const MountEntry& mount = table.Holding(directory);
     if (mount.directory != directory || !mount.type.starts_with("fuse")) return {};
-    if (const auto pid = mount.is_pcache() ? DaemonOf(mount.state, kTimeToDie) : std::nullopt) {
-      return Fail(Code::kExists,
-                  "a PCache (pid {0}) is already mounted at {1}; run 'pcache umount {1}' first",
-                  *pid, directory);
-    }
-    // Unlike stat, statfs is never answered from the kernel's cache.
-    struct statfs ignored{};
-    if (statfs(directory.c_str(), &ignored) == 0 || (errno != ENOTCONN && errno != ECONNABORTED)) {
+    if (!IsDeadMount(mount)) {
+      if (mount.is_pcache()) {
+        return Fail(Code::kExists,
+                    "a PCache (pid {0}) is already mounted at {1}; run 'pcache umount {1}' first",
+                    DaemonOf(mount.state).value_or(0), directory);
+      }
       return Fail(Code::kExists, "{} already has a mount ({}); unmount that or choose another",
                   directory, mount.type);
     }

@@ -107,7 +107,7 @@ void PrintOrigin(const pb::Link& link, const pb::DaemonStatus::Origin& origin) {
         FormatSize(origin.bytes_written()), Count(origin.requests(), "request"),
         Count(origin.retries(), "retry"));
   if (origin.preconditions() == pb::DaemonStatus::Origin::EMULATED) {
-    Print("             it ignores preconditions, so a racing outside write can go unnoticed");
+    Print("             preconditions are emulated, so a racing outside write can go unnoticed");
   }
 }
 

@@ -6,6 +6,7 @@
 #include "cli/backlog.h"
 #include "cli/commands/commands.h"
 #include "cli/daemon/node.h"
+#include "cli/dead_mount.h"
 #include "cli/output.h"
 #include "cli/session.h"
 #include "fuse/mount.h"
@@ -134,15 +135,12 @@ Status RunUmount(const Arguments& arguments) {
     return Fail(Code::kDenied, "{} belongs to another user; run this as that user or as root",
                 directory);
   }
-  if (DaemonOf(mount.state)) {
-    Status stopped = StopLiveMount(table, mount, deadline);
-    // A daemon that was just killed holds its lock for a moment longer.
-    const bool died = Is(stopped, Code::kUnavailable) &&
-                      PCACHE_TRY(MountTable::Read()).Holding(directory).state == mount.state &&
-                      !DaemonOf(mount.state, kTimeToDie);
-    if (!died) return stopped;
-  }
+  if (!IsDeadMount(mount)) return StopLiveMount(table, mount, deadline);
   PCACHE_TRY(ClearDeadMount(mount));
+  if (const auto pid = DaemonOf(mount.state, kTimeToDie)) {
+    Warn("cleared a dead mount; its state is in use again, by pid {}", *pid);
+    return {};
+  }
   return FinishDeadMount(mount, deadline);
 }
 

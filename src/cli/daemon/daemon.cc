@@ -160,8 +160,9 @@ Status Daemon::Announce() {
 
 bool Daemon::Finished() {
   if (told_to_stop_) return true;
-  const std::scoped_lock lock(mount_mutex_);
-  return (!mount_ || mount_->ended()) && Now() > linger_until_.load();
+  // Never waits, so that signals are still heard while a detach hangs.
+  const std::unique_lock lock(mount_mutex_, std::try_to_lock);
+  return lock && (!mount_ || mount_->ended()) && Now() > linger_until_.load();
 }
 
 void Daemon::Detach() {
