@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "rpc/content.h"
+#include "rpc/worker_methods.h"
+
 namespace pcache::jobs {
 namespace {
 
@@ -85,8 +88,18 @@ Outcome SourceLost(const pb::Work& work) {
   return outcome;
 }
 
+// Were the upload to land and the power to fail before that is recorded, unsynced bytes would be
+// rolled back, and the good object replaced by an older one. A sick disk must not stop the upload.
+void SyncDirtyBytes(client::Client& client, const pb::Content& content) {
+  pb::FlushBlobsRequest flush;
+  flush.set_durable(true);
+  for (const BlobId blob : rpc::DirtyBlobs(content)) flush.add_ids(blob.bytes());
+  if (!flush.ids().empty()) std::ignore = client.worker().Call(rpc::kFlushBlobs, flush);
+}
+
 Result<Outcome> UploadFile(client::Client& client, origin::Origin& origin, const pb::Work& work) {
   if (auto outcome = PCACHE_TRY(ResolveEarlierAttempts(origin, work))) return std::move(*outcome);
+  SyncDirtyBytes(client, work.content());
   const Result<origin::Object> stored = PutContent(client, origin, work);
   if (stored) return StoredAs(*stored, work.write_id());
   if (Is(stored, Code::kConflict)) return ExplainRefusal(origin, work, stored.error());
