@@ -45,8 +45,8 @@ struct Blob {
   bool verified : 1 = false;  // All of it was written or checked since boot.
   bool unsynced : 1 = false;  // A power failure could take some of it.
   bool suspect : 1 = false;   // It was unsynced when the power did fail.
-  // Lent since boot. A mapping can outlive both its loan and this process, so the file is only ever
-  // removed whole.
+  // It has been lent. A mapping can outlive both its loan and this process, so the file is only
+  // ever removed whole.
   bool exposed : 1 = false;
   bool pinned : 1 = false;
   bool awaits_checkpoint : 1 = false;

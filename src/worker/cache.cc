@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/cancel.h"
 #include "base/hash.h"
 #include "base/log.h"
 
@@ -24,6 +25,27 @@ size_t OpenFileAllowance() {
 uint64_t ShareOf(uint64_t whole, uint64_t part, uint64_t total) {
   return static_cast<uint64_t>(static_cast<unsigned __int128>(whole) * part /
                                std::max<uint64_t>(total, 1));
+}
+
+// Copies the blocks in `range` that `from` has and `to` lacks, while there is room.
+void CopyBlocks(Volume& from, Volume& to, BlobId id, uint64_t size, ByteRange range) {
+  const auto buffer = std::make_unique_for_overwrite<std::byte[]>(std::min(size, kChunkBytes));
+  for (uint64_t next = range.offset; next < range.end() && !Cancelled();) {
+    const ByteRange gap = to.FirstGap(id, size, {next, std::min(range.end() - next, kChunkBytes)});
+    if (gap.length == 0) {
+      next += kChunkBytes;
+      continue;
+    }
+    if (to.RoomFor(Arrival::kPromotion) < gap.length) return;
+    const auto hit = from.Read(id, gap.offset, {buffer.get(), gap.length}, Use::kBackground);
+    const size_t count = hit ? hit->bytes : 0;
+    // Anything but whole blocks means that the blob was replaced by a shorter copy.
+    const bool whole =
+        gap.offset + count == size || (size >= kLargeBlobBytes && count % kBlockBytes == 0);
+    if (!whole || !to.Fill(id, size, gap.offset, {buffer.get(), count}, Arrival::kPromotion))
+      return;
+    next = gap.offset + std::max(count, kBlockBytes);
+  }
 }
 
 }  // namespace
@@ -154,38 +176,27 @@ Result<Volume::Hit> Cache::Read(BlobId id, uint64_t offset, ByteBuffer out, Use 
     if (hit.bytes == 0) continue;
     if (memory != nullptr && hit.hot) {
       memory->Advance(hit.bytes);
-      Promote(*member.volume, *memory, id, ChunkOf(offset));
+      Promote(*member.volume, *memory, id, {RoundDown(offset, kChunkBytes), kChunkBytes});
     }
     return hit;
   }
   return Volume::Hit();
 }
 
-void Cache::Promote(Volume& from, Volume& to, BlobId id, uint32_t chunk) {
+void Cache::Promote(Volume& from, Volume& to, BlobId id, ByteRange range) {
   const uint64_t size = from.Find(id).value_or(Volume::Holding()).length;
-  const uint64_t start = chunk * kChunkBytes;
-  if (start >= size) return;
-  const uint64_t end = std::min(start + kChunkBytes, size);
-  if (to.RoomFor(Arrival::kPromotion) < end - start) return;
+  if (range.offset >= size) return;
+  range.length = std::min(range.length, size - range.offset);
+
+  if (to.RoomFor(Arrival::kPromotion) < range.length) return;
+  const std::pair key(id, range.offset);
   const auto copy = [=, this, &from, &to] {
-    const auto buffer = std::make_unique_for_overwrite<std::byte[]>(end - start);
-    for (uint64_t next = start; next < end && to.RoomFor(Arrival::kPromotion) >= end - next;) {
-      const size_t count = from.Read(id, next, {buffer.get(), end - next}, Use::kBackground)
-                               .value_or(Volume::Hit())
-                               .bytes;
-      // Anything else is a gap, or a copy that has just been replaced by a shorter one.
-      if (next + count == end ||
-          (count > 0 && count % kBlockBytes == 0 && size >= kLargeBlobBytes)) {
-        std::ignore = to.Fill(id, size, next, {buffer.get(), count}, Arrival::kPromotion);
-      }
-      if (size < kLargeBlobBytes) break;
-      next += std::max(RoundUp(count, kBlockBytes), kBlockBytes);
-    }
+    CopyBlocks(from, to, id, size, range);
     const std::scoped_lock lock(mutex_);
-    promoting_.erase({id, chunk});
+    promoting_.erase(key);
   };
   const std::scoped_lock lock(mutex_);
-  if (!promoting_.contains({id, chunk}) && promoter_.TrySubmit(copy)) promoting_.emplace(id, chunk);
+  if (!promoting_.contains(key) && promoter_.TrySubmit(copy)) promoting_.insert(key);
 }
 
 // A blob cannot outgrow its disk, so a new one goes to its home only if that has a fair share of
@@ -260,6 +271,9 @@ Result<Cache::Lent> Cache::Borrow(BlobId id, uint64_t size) {
     if (!loan) continue;
     if (member.space.memory) {
       for (const Member& below : disks()) below.volume->Refresh(id, {0, size});
+    } else if (Volume* memory = MemoryFor(id); memory != nullptr && loan->hot) {
+      memory->Advance(size);
+      Promote(*member.volume, *memory, id, {0, size});
     }
     const std::scoped_lock lock(mutex_);
     Lent lent{.loan = next_loan_++, .descriptor = std::move(loan->descriptor)};

@@ -59,7 +59,7 @@ class Cache {
   [[nodiscard]] std::span<Member> disks() { return std::span(members_).subspan(memory_count_); }
   [[nodiscard]] Volume* MemoryFor(BlobId id);
   [[nodiscard]] Volume* DiskForWriting(BlobId id);
-  void Promote(Volume& from, Volume& to, BlobId id, uint32_t chunk);
+  void Promote(Volume& from, Volume& to, BlobId id, ByteRange range);
 
   const Options& options_;
   Disk& disk_;
@@ -71,7 +71,7 @@ class Cache {
   std::mutex mutex_;  // Guards the next three.
   std::unordered_map<uint64_t, std::pair<Volume*, Volume::Loan>> loans_;
   uint64_t next_loan_;
-  std::set<std::pair<BlobId, uint32_t>> promoting_;
+  std::set<std::pair<BlobId, uint64_t>> promoting_;  // By offset.
 
   ThreadPool promoter_;
   std::optional<Periodic> pin_keeper_;

@@ -199,7 +199,7 @@ void Catalog::FinishReplay(std::span<const DataFile::Name> files_on_disk) {
   RebuildSegments();
   std::vector<DataFilePtr> orphans;
   for (const auto& [number, file] : files_) {
-    file->exists = true;  // A missing one must not be created empty.
+    file->missing = !std::exchange(file->exists, true);  // Or it would be created empty.
     if (!in_use.contains(file.get())) orphans.push_back(file);
   }
   for (const DataFilePtr& file : orphans) Abandon(*file);

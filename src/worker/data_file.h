@@ -63,6 +63,7 @@ struct DataFile : std::enable_shared_from_this<DataFile> {
   SegmentSpace space;
   uint32_t loans = 0;
   uint32_t writers = 0;
+  bool missing = false;    // It was not on the disk at start.
   bool abandoned = false;  // No blob refers to it any more.
 
   // Held while a blob's own file is written and the index told, and while it is punched, so that a

@@ -169,7 +169,10 @@ Status Fetcher::Demand(const SourcePtr& source, ByteRange range) {
     if (gap.length == 0 || gap.offset > range.offset) return {};  // It has just landed.
     flight = Launch(source, gap, Arrival::kDemand, *volume, nullptr);
   }
-  return Await(lock, *flight, std::min(range.end(), flight->range.end()));
+  Status landed = Await(lock, *flight, std::min(range.end(), flight->range.end()));
+  // A blob keeps its id when its object moves, so another caller's key may be stale and ours not.
+  if (Is(landed, Code::kStale) && flight->source != source) return {};
+  return landed;
 }
 
 // If a reader has caught up with queued read-ahead, takes a request's worth out of the queue for
@@ -313,6 +316,7 @@ void Fetcher::PumpQueue(Queue& queue, Arrival arrival) {
   size_t passed_over = 0;
   for (auto stream = queue.begin(); stream != queue.end() && passed_over < kMaxStreamsPassedOver;) {
     const Step step = Advance(*stream, arrival);
+    if (step == Step::kSaturated) return;
     const bool expired = step == Step::kNoRoom && (arrival != Arrival::kReadAhead ||
                                                    Now() - stream->active_at > kStreamLifetime);
     if (step == Step::kFinished || expired) {
@@ -335,8 +339,8 @@ Fetcher::Step Fetcher::Advance(Stream& stream, Arrival arrival) {
   if (stream.next >= stream.end) return Step::kFinished;
   const Source& source = *stream.source;
   const Traffic traffic = CurrentTraffic();
-  if (traffic.flights >= max_flights_ ||
-      (source.size >= kLargeBlobBytes && traffic.large_flights >= max_flights_ / 2)) {
+  if (traffic.flights >= max_flights_) return Step::kSaturated;
+  if (source.size >= kLargeBlobBytes && traffic.large_flights >= max_flights_ / 2) {
     return Step::kBusy;
   }
   Volume* volume = cache_.HomeOf(source.id);

@@ -62,7 +62,13 @@ class Fetcher {
     size_t flights = 0;
     size_t large_flights = 0;
   };
-  enum class Step : uint8_t { kLaunched, kFinished, kBusy, kNoRoom };
+  enum class Step : uint8_t {
+    kLaunched,
+    kFinished,
+    kNoRoom,     // In the cache.
+    kBusy,       // No connection is free for a large blob.
+    kSaturated,  // None is free at all.
+  };
 
   // All of these need the mutex.
   void Push(Queue& queue, const Wanted& wanted, std::shared_ptr<WarmJob> job);

@@ -50,6 +50,7 @@ class Volume {
     BlobId id;
     DataFilePtr file;
     UniqueFd descriptor;
+    bool hot = false;
   };
   struct Usage {
     uint64_t capacity_bytes = 0;

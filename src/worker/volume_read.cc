@@ -212,7 +212,7 @@ Result<Volume::Holding> Volume::Stat(BlobId id, ByteRange range) {
   }
   if (blob == nullptr || blob->suspect || (!blob->dirty && !healthy())) return Holding();
   Holding holding{.length = blob->length, .dirty = blob->dirty, .damaged = blob->damaged};
-  if (range.offset >= blob->length) return holding;
+  if (range.offset >= blob->length || blob->file->missing) return holding;
   const uint64_t end = range.offset + std::min(range.length, blob->length - range.offset);
   for (const Chunk* chunk = blob->ChunkFrom(ChunkOf(range.offset));
        chunk != nullptr && chunk->offset() < end; chunk = blob->ChunkFrom(chunk->index + 1)) {
@@ -263,8 +263,8 @@ Result<Volume::Loan> Volume::Borrow(BlobId id, uint64_t size) {
   if (!loan.file->abandoned) {
     Use use = Use::kOpening;
     blob->ForEachChunk([&](Chunk& chunk) {
-      CountRead(*blob, {chunk.offset(), chunk.PresentBytes()},
-                std::exchange(use, Use::kContinuing));
+      const ByteRange whole{chunk.offset(), chunk.PresentBytes()};
+      loan.hot = CountRead(*blob, whole, std::exchange(use, Use::kContinuing)).hot;
     });
   }
   return loan;

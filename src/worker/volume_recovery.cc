@@ -76,8 +76,7 @@ Status Volume::Recover() {
 }
 
 Status Volume::RecoverFromPowerFailure() {
-  // A journal that is merely damaged or distrusted may be from this boot, with mappings alive, so
-  // `exposed` stays.
+  // `exposed` stays: a journal that is merely damaged may be from this boot, with mappings alive.
   for (size_t slot = 0; slot < catalog_.table().slots(); ++slot) {
     Blob* blob = catalog_.table().At(slot);
     if (blob == nullptr) continue;

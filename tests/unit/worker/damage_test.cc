@@ -58,6 +58,7 @@ TEST_F(Damage, ADirtyFileThatVanishedIsReported) {
   std::filesystem::remove_all(options.cache_directories.front() + "/pcache.data");
   Boot();
   EXPECT_TRUE(Stat(dirty).damaged());
+  EXPECT_EQ(Stat(dirty).cached_bytes(), 0);
   EXPECT_TRUE(FailsWith(Read(dirty, 0, 3), Code::kCorrupt));
 }
 
