@@ -63,8 +63,8 @@ class Page {
   [[nodiscard]] int count() const { return columns_.sizes_size(); }
   [[nodiscard]] std::string_view name(int index) const;
   [[nodiscard]] Listed At(int index) const;
-  // The index of the first name that is not less than `name`.
-  [[nodiscard]] int LowerBound(std::string_view name) const;
+  // The index of the first name that is not less than `wanted`.
+  [[nodiscard]] int LowerBound(std::string_view wanted) const;
   [[nodiscard]] uint64_t memory_bytes() const;
 
  private:

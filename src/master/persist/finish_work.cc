@@ -98,12 +98,13 @@ Status Finisher::Stored() {
     Advance();
     return {};
   }
-  const auto found =
-      std::ranges::find(pending_.intents(), request_.write_id(), &pb::Pending::Intent::write_id);
-  if (found == pending_.intents().end()) return Fail(Code::kInvalid, "unknown write id");
-  const bool latest = std::next(found) == pending_.intents().end();
-  const pb::Pending::Intent intent = *found;
+  const auto intents = std::move(*pending_.mutable_intents());
   pending_.clear_intents();
+  const auto found =
+      std::ranges::find(intents, request_.write_id(), &pb::Pending::Intent::write_id);
+  if (found == intents.end()) return Fail(Code::kInvalid, "unknown write id");
+  const bool latest = std::next(found) == intents.end();
+  const pb::Pending::Intent& intent = *found;
   pending_.set_expected(request_.version());
 
   if (auto file = PCACHE_TRY(tree_.GetInode(intent.ino()))) {

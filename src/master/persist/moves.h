@@ -15,6 +15,6 @@ namespace pcache::master {
 [[nodiscard]] Status ExpandMoves(Context& context);
 
 // Attaches a detached directory if the origin has caught up with it.
-[[nodiscard]] Status TryAttach(Context& context, Ino directory);
+[[nodiscard]] Status TryAttach(Context& context, Ino ino);
 
 }  // namespace pcache::master
