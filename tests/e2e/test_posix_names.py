@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from support import wait_until, write_tree
+from support import in_background, wait_until, write_tree
 
 AT_FDCWD = -100
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
@@ -92,6 +92,35 @@ def test_rename_replaces_moves_and_refuses_as_posix_says(fs):
     os.rename(fs / "full", fs / "empty")
     assert os.listdir(fs) == ["empty"]
     assert (fs / "empty/inner/c").read_text() == "a"
+
+
+def test_a_name_that_is_replaced_again_and_again_can_always_be_opened(fs):
+    (fs / "latest").write_text("x")
+
+    def replace(temporary):
+        for _ in range(300):
+            temporary.write_text("x")
+            temporary.rename(fs / "latest")
+
+    writers = [in_background(replace, fs / name) for name in "ab"]
+
+    def read():
+        while not all(writer.done() for writer in writers):
+            assert (fs / "latest").read_text() == "x"
+            assert (fs / "latest").stat().st_size == 1
+
+    for task in [in_background(read) for _ in range(3)] + writers:
+        task.result(timeout=120)
+
+
+def test_a_lock_file_that_comes_and_goes_can_always_be_created(fs):
+    def churn():
+        for _ in range(400):
+            os.close(os.open(fs / "lock", os.O_CREAT | os.O_RDWR | os.O_TRUNC))
+            (fs / "lock").unlink(missing_ok=True)
+
+    for task in [in_background(churn) for _ in range(4)]:
+        task.result(timeout=120)
 
 
 def test_a_working_directory_follows_its_rename_and_can_be_removed(fs):

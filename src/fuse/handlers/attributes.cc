@@ -122,8 +122,9 @@ Result<Reply> GetAttributes(Session& session, Request& request) {
   Result<client::Node> node = session.client.GetNode(known.ref);
   if (node) return AnswerWith(session, request.node(), *node, ticket);
   if (!MeansGone(node.error())) return std::unexpected(std::move(node).error());
-  if (known.is_open() || known.entries.empty()) return TellLastAttributes(session, request.node());
-  return Reply::Errno(ESTALE);
+  // Not ESTALE: this may be the permission check of an open that has no retry left.
+  if (!known.entries.empty()) session.notifier.Recheck(request.node());
+  return TellLastAttributes(session, request.node());
 }
 
 Result<Reply> SetAttributes(Session& session, Request& request) {

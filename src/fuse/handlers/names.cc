@@ -20,6 +20,20 @@ Result<Reply> MakeEntry(Session& session, const Request& request, std::string_vi
   return Reply::Of(Introduce(session, request.node(), made, ticket));
 }
 
+// Looks a name up and, if it is a regular file, opens it as `held`.
+Result<client::Node> LookupAndHold(client::Client& client, const client::NodeRef& directory,
+                                   std::string_view name, std::unique_ptr<client::File>& held) {
+  constexpr int kMaxAttempts = 16;
+  for (int attempt = 1;; ++attempt) {
+    client::Node node = PCACHE_TRY(client.Lookup(directory, name));
+    if (!node.is_file()) return node;
+    Result<std::unique_ptr<client::File>> file = client.Open(node.ref, client::Access::kRead);
+    if (file) held = *std::move(file);
+    if (file || !MeansGone(file.error()) || attempt == kMaxAttempts) return node;
+    PCACHE_TRY(client.CatchUp());
+  }
+}
+
 Result<Entry> TakeEntry(Request& request, NodeId directory) {
   return Entry{.directory = directory, .name = std::string(PCACHE_TRY(request.TakeName()))};
 }
@@ -52,14 +66,18 @@ Result<Reply> Lookup(Session& session, Request& request) {
   const client::NodeRef directory = PCACHE_TRY(session.nodes.Ref(entry.directory));
   const NodeId known = session.nodes.Find(entry);
   const ChangeLog::Ticket ticket = session.changes.ticket();
-  Result<client::Node> node = session.client.Lookup(directory, entry.name);
+  const bool retrying = session.refusals.Follows(request.header(), entry.name);
+  std::unique_ptr<client::File> held;
+  Result<client::Node> node = retrying ? LookupAndHold(session.client, directory, entry.name, held)
+                                       : session.client.Lookup(directory, entry.name);
   if (!node) {
     if (MeansGone(node.error())) session.nodes.Detach(entry, known);
-    session.refusals.NoteLookup(request.header(), 0);
+    if (retrying) session.refusals.NoteLookup(request.header(), entry.name, 0, nullptr);
     return std::unexpected(std::move(node).error());
   }
   const fuse_entry_out out = Introduce(session, entry.directory, *node, ticket);
-  session.refusals.NoteLookup(request.header(), out.nodeid);
+  if (retrying)
+    session.refusals.NoteLookup(request.header(), entry.name, out.nodeid, std::move(held));
   return Reply::Of(out);
 }
 

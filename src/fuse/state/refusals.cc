@@ -1,6 +1,7 @@
 #include "fuse/state/refusals.h"
 
 #include <algorithm>
+#include <vector>
 
 namespace pcache::fuse {
 namespace {
@@ -17,23 +18,29 @@ uint64_t CallerOf(const fuse_in_header& header) {
 }  // namespace
 
 void Refusals::Add(const fuse_in_header& refused, Ino to_write) {
-  const Instant now = Now();
+  Remove(refused);
   const std::scoped_lock lock(mutex_);
-  std::erase_if(by_caller_, [&](const auto& item) { return item.second.expires < now; });
   by_caller_[CallerOf(refused)] = {
-      .node = refused.nodeid, .to_write = to_write, .expires = now + kRetryWindow};
+      .node = refused.nodeid, .to_write = to_write, .expires = Now() + kRetryWindow};
 }
 
-void Refusals::NoteLookup(const fuse_in_header& lookup, NodeId found) {
+bool Refusals::Follows(const fuse_in_header& lookup, std::string_view name) const {
   const std::scoped_lock lock(mutex_);
-  const auto refusal = by_caller_.find(lookup.pid);
-  if (refusal == by_caller_.end()) return;
-  if (found == 0) {
-    by_caller_.erase(refusal);
-    return;
-  }
-  refusal->second.node = found;
-  refusal->second.expires = Now() + kRetryWindow;
+  const auto found = by_caller_.find(lookup.pid);
+  if (found == by_caller_.end() || Now() > found->second.expires) return false;
+  const std::optional<Entry>& missing = found->second.missing;
+  return !missing || (missing->directory == lookup.nodeid && missing->name == name);
+}
+
+void Refusals::NoteLookup(const fuse_in_header& lookup, std::string_view name, NodeId found,
+                          std::unique_ptr<client::File> file) {
+  const std::scoped_lock lock(mutex_);
+  Refusal& refusal = by_caller_[lookup.pid];
+  refusal.node = found;
+  refusal.expires = Now() + kRetryWindow;
+  refusal.missing.reset();
+  if (found == 0) refusal.missing = Entry{.directory = lookup.nodeid, .name = std::string(name)};
+  refusal.file.swap(file);
 }
 
 bool Refusals::IsRetry(const fuse_in_header& open) const {
@@ -44,8 +51,16 @@ bool Refusals::IsRetry(const fuse_in_header& open) const {
 }
 
 void Refusals::Remove(const fuse_in_header& open) {
+  std::vector<std::unique_ptr<client::File>> files;  // Closed after the lock is released.
   const std::scoped_lock lock(mutex_);
-  by_caller_.erase(CallerOf(open));
+  for (auto it = by_caller_.begin(); it != by_caller_.end();) {
+    if (it->first == CallerOf(open) || Now() > it->second.expires) {
+      files.push_back(std::move(it->second.file));
+      it = by_caller_.erase(it);
+    } else {
+      ++it;
+    }
+  }
 }
 
 bool Refusals::AwaitsWriter(Ino ino) const {

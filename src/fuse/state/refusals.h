@@ -1,10 +1,15 @@
 #pragma once
 
+#include <memory>
 #include <mutex>
+#include <optional>
+#include <string_view>
 #include <unordered_map>
 
 #include "base/clock.h"
 #include "base/ids.h"
+#include "client/file.h"
+#include "fuse/state/node_table.h"
 #include "fuse/wire/protocol.h"
 
 namespace pcache::fuse {
@@ -16,8 +21,12 @@ class Refusals {
  public:
   // `to_write` is the file that the caller means to write, or 0.
   void Add(const fuse_in_header& refused, Ino to_write);
-  // Follows the caller's walk along the path. `found` is 0 where it ends in failure.
-  void NoteLookup(const fuse_in_header& lookup, NodeId found);
+  // Whether this lookup is part of the walk that leads to a retry.
+  [[nodiscard]] bool Follows(const fuse_in_header& lookup, std::string_view name) const;
+  // Where that walk has got to. `found` is 0 if the name is missing. `file` is held until the
+  // retry, so that a file which is replaced meanwhile can still be opened.
+  void NoteLookup(const fuse_in_header& lookup, std::string_view name, NodeId found,
+                  std::unique_ptr<client::File> file);
   [[nodiscard]] bool IsRetry(const fuse_in_header& open) const;
   // Call when an open has been answered with anything but a refusal.
   void Remove(const fuse_in_header& open);
@@ -30,6 +39,9 @@ class Refusals {
     NodeId node = 0;  // Where the caller has got to.
     Ino to_write = 0;
     Instant expires;
+    // A missing name ends the walk, unless O_CREAT finds that someone else has just made it.
+    std::optional<Entry> missing;
+    std::unique_ptr<client::File> file;
   };
 
   mutable std::mutex mutex_;

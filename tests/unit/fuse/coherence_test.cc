@@ -70,6 +70,21 @@ TEST_F(Coherence, AnOpenWithAStaleSizeIsRefusedOnceForEachCaller) {
   EXPECT_EQ(Read(Open(node)).body, "longer still");
 }
 
+TEST_F(Coherence, ARetriedOpenGetsTheFileItFoundEvenIfThatIsReplacedToo) {
+  const auto replace = [&](std::string_view bytes) {
+    WriteElsewhere("new", bytes);
+    EXPECT_EQ(Call(FUSE_RENAME, kRootNode, fuse_rename_in{kRootNode}, Name("new"), Name("a")).error,
+              0);
+  };
+  replace("one");
+  const NodeId first = Lookup("a");
+  replace("two");
+  EXPECT_EQ(TryOpen(first).error, ESTALE);
+  const NodeId second = Lookup("a");
+  replace("three");
+  EXPECT_EQ(Read(Open(second)).body, "two");
+}
+
 TEST_F(Coherence, AnOpenThroughAMovedDirectoryIsRefused) {
   const client::Node made = Must(other_->Create(other_->root(), "d", {.mode = S_IFDIR | 0755}));
   Must(other_->Create(made.ref, "f", {.mode = S_IFREG | 0644}));

@@ -94,13 +94,15 @@ TEST(Refusals, ARetryIsTheSameCallerArrivingWhereItsLookupsLed) {
   Refusals refusals;
   refusals.Add({.nodeid = 5, .pid = 1}, 0);
   EXPECT_FALSE(refusals.IsRetry({.nodeid = 5, .pid = 2}));
-  refusals.NoteLookup({.pid = 1}, 6);
+  refusals.NoteLookup({.pid = 1}, "a", 6, nullptr);
   EXPECT_TRUE(refusals.IsRetry({.nodeid = 6, .pid = 1}));
   refusals.Remove({.nodeid = 6, .pid = 1});
   EXPECT_FALSE(refusals.IsRetry({.nodeid = 6, .pid = 1}));
 
   refusals.Add({.nodeid = 5, .pid = 1}, 0);
-  refusals.NoteLookup({.pid = 1}, 0);
+  refusals.NoteLookup({.pid = 1}, "a", 0, nullptr);
+  EXPECT_TRUE(refusals.Follows({.pid = 1}, "a"));
+  EXPECT_FALSE(refusals.Follows({.pid = 1}, "b"));
   EXPECT_FALSE(refusals.IsRetry({.nodeid = 5, .pid = 1}));
 }
 
