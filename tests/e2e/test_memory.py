@@ -1,6 +1,6 @@
 """The daemon stays within --memory plus a fifth, however much it is asked to look at."""
 
-import subprocess
+import os
 
 import pytest
 
@@ -35,8 +35,11 @@ def test_an_idle_mount_takes_under_100_mb(mount):
 def test_a_walk_of_a_million_entries_stays_within_the_budget(mount, proxy):
     serve_tree(proxy, [f"class-{i}" for i in range(4)], pages=250, size=1000)
     fs = mount("--memory", "512M", "--refresh", "1h", deadline=500)
-    found = subprocess.run(
-        ["find", fs, "-type", "f", "-printf", "%s\n"], stdout=subprocess.PIPE, check=True
-    )
-    assert found.stdout == b"1000\n" * 1_000_000
-    assert fs.memory_bytes("VmHWM") <= BUDGET * 1.2
+    total_bytes = 0
+    for directory in fs.path.iterdir():
+        with os.scandir(directory) as entries:
+            total_bytes += sum(entry.stat().st_size for entry in entries)
+    assert total_bytes == 1000 * 1_000_000
+    peak = fs.memory_bytes("VmHWM")
+    print(f"peak memory: {peak // MIB} MiB")
+    assert peak <= BUDGET * 1.2

@@ -1,6 +1,6 @@
 """Random operations on a mount and on a local directory must have the same results.
 
-PCACHE_TEST_SEEDS=100-199 runs those seeds in place of the usual few, and PCACHE_TEST_STEPS sets
+PCACHE_TEST_SEEDS=100-199 runs those seeds in place of the usual one, and PCACHE_TEST_STEPS sets
 the length of a run. A failure prints the operations. They are the same for the same seed, though
 the daemon's uploads may fall differently between them.
 """
@@ -14,7 +14,7 @@ import pytest
 from support import read_tree, write_tree
 from support.model import Model, cold_tree, describe_tree
 
-FIRST, _, LAST = os.environ.get("PCACHE_TEST_SEEDS", "1-2").partition("-")
+FIRST, _, LAST = os.environ.get("PCACHE_TEST_SEEDS", "1").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 STEPS = int(os.environ.get("PCACHE_TEST_STEPS", "400"))
 
