@@ -28,8 +28,11 @@ Result<client::Node> LookupAndHold(client::Client& client, const client::NodeRef
     client::Node node = PCACHE_TRY(client.Lookup(directory, name));
     if (!node.is_file()) return node;
     Result<std::unique_ptr<client::File>> file = client.Open(node.ref, client::Access::kRead);
-    if (file) held = *std::move(file);
-    if (file || !MeansGone(file.error()) || attempt == kMaxAttempts) return node;
+    if (file) {
+      held = *std::move(file);
+      return node;
+    }
+    if (!MeansGone(file.error()) || attempt == kMaxAttempts) return node;
     PCACHE_TRY(client.CatchUp());
   }
 }
