@@ -49,7 +49,7 @@ class Catalog {
   explicit Catalog(Journal& journal) : journal_(journal) {}
 
   // Recovery: Replay each record, call FinishReplay, and Activate once the capacity is known.
-  void Replay(std::string_view record);
+  void Replay(std::string_view bytes);
   void FinishReplay(std::span<const DataFile::Name> files_on_disk);
   void Activate(uint64_t capacity, uint64_t memory_bytes);
 

@@ -42,7 +42,7 @@ class Drive {
   [[nodiscard]] Status RunDetached(Duration patience, std::function<Status()> work);
   // Runs `work`, counting its failure or its silence against the disk.
   template <typename Work>
-  [[nodiscard]] Status Watched(Work work) {
+  [[nodiscard]] Status Watched(const Work& work) {
     BeginCall();
     return EndCall(work());
   }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <bit>
-#include <cstring>
 #include <string_view>
 #include <type_traits>
 
@@ -22,7 +21,7 @@ std::string_view BytesOf(const T& value) {
 template <Plain T>
 [[nodiscard]] bool Take(std::string_view& bytes, T& value) {
   if (bytes.size() < sizeof(T)) return false;
-  std::memcpy(&value, bytes.data(), sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
   bytes.remove_prefix(sizeof(T));
   return true;
 }

@@ -98,8 +98,7 @@ class ScriptedOrigin final : public origin::Origin {
 };
 
 // A worker on a faulty disk, and shorthand for its calls. Change `options`, then call Boot.
-class WorkerRig : public ::testing::Test {
- protected:
+struct WorkerRig : ::testing::Test {
   static constexpr LeaseId kLease = 7;
 
   WorkerRig() {
