@@ -131,7 +131,9 @@ Status NormaliseValues(const Command& command, Arguments& arguments) {
     if (setting == arguments.settings.end()) continue;
     for (std::string& value : setting->second.values) {
       if (value.empty() || value.contains('\0')) {
-        return Fail(Code::kInvalid, "{} needs a value, without NUL bytes", setting->second.source);
+        return Fail(
+            Code::kInvalid, "{} {}", setting->second.source,
+            value.empty() ? "is empty; give it a value, or leave it out" : "has a NUL byte");
       }
       if (flag.is_path()) value = ExpandHome(value);
       if (flag.kind != Flag::Kind::kSwitch) continue;

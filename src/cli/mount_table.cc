@@ -22,10 +22,9 @@ std::string Unescape(std::string_view text, char mark, size_t digits, int base) 
   std::string plain;
   while (!text.empty()) {
     const std::string_view code = text.substr(1, digits);
-    const char* end = code.data() + code.size();
     unsigned char byte = 0;
     const bool escaped = text.front() == mark && code.size() == digits &&
-                         std::from_chars(code.data(), end, byte, base).ptr == end;
+                         std::from_chars(code.begin(), code.end(), byte, base).ptr == code.end();
     plain += escaped ? static_cast<char>(byte) : text.front();
     text.remove_prefix(escaped ? 1 + digits : 1);
   }

@@ -57,10 +57,9 @@ std::string_view TakeRun(std::string_view& text, std::string_view characters) {
 std::optional<double> TakeQuantity(std::string_view& text, std::span<const Unit> units,
                                    std::string_view implied_unit) {
   const std::string_view digits = TakeRun(text, "0123456789.");
-  const char* end = digits.data() + digits.size();
   double number = 0;
-  const auto parsed = std::from_chars(digits.data(), end, number);
-  if (parsed.ec != std::errc() || parsed.ptr != end) return std::nullopt;
+  const auto parsed = std::from_chars(digits.begin(), digits.end(), number);
+  if (parsed.ec != std::errc() || parsed.ptr != digits.end()) return std::nullopt;
 
   std::string_view spelling = TakeRun(text, "abcdefghijklmnopqrstuvwxyz");
   if (spelling.empty() && text.empty()) spelling = implied_unit;

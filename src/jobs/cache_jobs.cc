@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "base/cancel.h"
 #include "base/slash_path.h"
 #include "jobs/walk.h"
 #include "rpc/job_methods.h"
@@ -13,6 +14,8 @@ namespace {
 
 // Small files and listings cost a round trip to the origin each, so many go at once.
 constexpr size_t kJobThreads = 48;
+// Each of these failures has outlasted the retries, and a million files would take days to fail.
+constexpr size_t kMaxUnavailable = kJobThreads;
 // A large file is warmed in steps, so that its progress shows.
 constexpr uint64_t kWarmStepBytes = 256 * kMiB;
 
@@ -64,7 +67,7 @@ class CacheJob {
                  tally_.AddDone(files.size(), 0);
                  return {};
                },
-               .failure = std::bind_front(&Tally::AddFailure, &tally_),
+               .failure = std::bind_front(&CacheJob::NoteFailure, this),
                .batch = 1000},
               kJobThreads);
     // A name that a refresh finds removed is news; one that was never there is a mistake.
@@ -81,7 +84,7 @@ class CacheJob {
       if (node && node->is_directory()) return walk.Add(path);
       // A file, or a name that may have just appeared, is known from the listings above it.
       if (const Status above = RefreshAbove(path, refreshed); !above) {
-        tally_.AddFailure(path, above.error());
+        NoteFailure(path, above.error());
         return {};
       }
       if (known && Is(client_.Resolve(path, /*follow=*/true), Code::kNotFound)) return {};
@@ -90,6 +93,8 @@ class CacheJob {
     return walk.Finish();
   }
 
+  [[nodiscard]] bool gave_up() const { return unavailable_ >= kMaxUnavailable; }
+
  private:
   Status ForEachPath(const std::function<Status(const std::string&)>& act) {
     pb::JobRef ref;
@@ -97,7 +102,10 @@ class CacheJob {
     for (uint32_t page = 0; page < job_.pages(); ++page) {
       ref.set_page(page);
       const pb::JobPaths paths = PCACHE_TRY(client_.master().Call(rpc::kGetJobPaths, ref));
-      for (const std::string& path : paths.paths()) PCACHE_TRY(act(path));
+      for (const std::string& path : paths.paths()) {
+        if (Cancelled()) return Fail(Code::kInterrupted, "interrupted");
+        PCACHE_TRY(act(path));
+      }
     }
     return {};
   }
@@ -131,6 +139,7 @@ class CacheJob {
     const std::scoped_lock lock(mutex_);
     if (failed_paths_.contains(path)) return;
     if (failed_paths_.size() < kMaxRemembered) failed_paths_.insert(path);
+    if (error.code == Code::kUnavailable) ++unavailable_;
     tally_.AddFailure(path, error);
   }
 
@@ -206,15 +215,13 @@ class CacheJob {
   client::Client& client_;
   const pb::Job& job_;
   Tally& tally_;
+  std::atomic<size_t> unavailable_ = 0;
   std::mutex mutex_;
   std::unordered_set<std::string> failed_paths_;  // Guarded by mutex_.
 };
 
-}  // namespace
-
-Status Perform(client::Client& client, const pb::Job& job, Tally& tally) {
-  CacheJob work(client, job, tally);
-  switch (job.kind()) {
+Status PerformKind(CacheJob& work, pb::Job::Kind kind) {
+  switch (kind) {
     case pb::Job::WARM:
       return work.Warm(/*pin=*/false);
     case pb::Job::PIN:
@@ -228,6 +235,17 @@ Status Perform(client::Client& client, const pb::Job& job, Tally& tally) {
     default:
       return Fail(Code::kUnsupported, "this version of PCache does not know that kind of job");
   }
+}
+
+}  // namespace
+
+Status Perform(client::Client& client, const pb::Job& job, Tally& tally) {
+  CacheJob work(client, job, tally);
+  const CancelScope patience([&] { return work.gave_up(); });
+  Status performed = PerformKind(work, job.kind());
+  if (!work.gave_up()) return performed;
+  return Fail(Code::kUnavailable,
+              "stopped early, as the origin is unavailable; run it again later");
 }
 
 }  // namespace pcache::jobs

@@ -86,7 +86,7 @@ class TableRunner final : public Runner {
       performed = Perform(client_, job, tally);
     }
     if (Cancelled()) return Fail(Code::kConflict, "the job was stopped");
-    if (!performed) tally.AddFailure(job.first_path(), performed.error());
+    if (!performed) tally.AddFinalFailure(job.first_path(), performed.error());
     return Report(job, tally, /*finished=*/true);
   }
 

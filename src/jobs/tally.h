@@ -35,6 +35,14 @@ class Tally {
     });
   }
 
+  // Why the job as a whole stopped is listed even if the list is full.
+  void AddFinalFailure(const std::string& path, const Error& error) {
+    Update([](pb::Job::Progress& progress) {
+      if (progress.failures_size() >= kMaxFailures) progress.mutable_failures()->RemoveLast();
+    });
+    AddFailure(path, error);
+  }
+
   [[nodiscard]] pb::Job::Progress Read() {
     const std::scoped_lock lock(mutex_);
     return progress_;

@@ -19,7 +19,7 @@ Status Walk::Finish() {
 }
 
 // With the queue full a thread does the work itself, which bounds memory and cannot deadlock.
-void Walk::Spawn(std::function<void()> task) {
+void Walk::Spawn(const std::function<void()>& task) {
   if (!Cancelled() && !pool_.TrySubmit(task)) task();
 }
 
@@ -71,8 +71,8 @@ Status Walk::ListDirectory(const WalkEntry& directory) {
 void Walk::VisitFiles(std::vector<WalkEntry> files) {
   for (WalkEntry& file : files) {
     if (!visitor_.follow_links || !S_ISLNK(file.node.attributes.mode)) continue;
-    auto target = client_.Resolve(file.path, /*follow=*/true);
-    if (target && target->is_file()) file.node = *std::move(target);
+    const auto target = client_.Resolve(file.path, /*follow=*/true);
+    if (target && target->is_file()) file.node = *target;
     // A link that leads nowhere, or out of the namespace, is just a link.
     if (Is(target, Code::kUnavailable) || Is(target, Code::kDenied)) {
       Report(file.path, target.error());

@@ -41,7 +41,7 @@ class Walk {
   [[nodiscard]] Status Finish();
 
  private:
-  void Spawn(std::function<void()> task);
+  void Spawn(const std::function<void()>& task);
   void VisitRoot(const std::string& path);
   void VisitDirectory(const WalkEntry& directory);
   [[nodiscard]] Status ListDirectory(const WalkEntry& directory);

@@ -92,6 +92,17 @@ def test_a_failed_listing_or_read_fails_the_job_by_path(mount, bucket, proxy):
     assert fs.run("du", fs / "data", check=False).returncode == 1
 
 
+def test_a_job_gives_up_on_an_origin_that_is_down(mount, bucket, proxy):
+    bucket.put("d/file", b"file")
+    fs = mount()
+    proxy.down()
+    names = "\n".join(f"d/{i}" for i in range(2000))
+    report = fs.json("warm", "--list", "-", input=names, check=False)
+    assert report["state"] == "failed"
+    assert report["failed"] < 2000
+    assert "stopped early" in report["failures"][-1]["error"]
+
+
 def test_pins_hold_and_leave_no_room(mount, bucket):
     bucket.put_many(
         {f"{name}/{i}": content(4 * MIB, f"{name}{i}") for name in "ab" for i in range(10)}
