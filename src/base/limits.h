@@ -13,8 +13,8 @@ inline constexpr size_t kMaxNameBytes = 255;
 inline constexpr size_t kMaxKeyBytes = 1024;
 inline constexpr size_t kMaxDepth = 128;
 inline constexpr size_t kMaxSymlinkBytes = 4095;
-// A write queues every name of its file in one store transaction, which has room for this many.
-inline constexpr int kMaxHardLinks = 32;
+// One store transaction must be able to change every name of a file, at up to seven records each.
+inline constexpr int kMaxHardLinks = 16;
 // Names and values of one file together.
 inline constexpr size_t kMaxXattrBytes = 64 * kKiB;
 inline constexpr uint64_t kMaxFileBytes = 5 * kTiB;

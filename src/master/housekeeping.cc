@@ -34,14 +34,7 @@ Result<bool> PurgeSomeRows(Tree& tree, Ino directory) {
         found = true;
         // Only a directory that was deleted outside still has children.
         if (auto child = PCACHE_TRY(tree.FindRow(directory, keys::RestOf(row.key)))) {
-          pb::Inode& inode = child->inode;
-          EraseName(inode, directory, child->name);
-          if (IsDirectory(inode)) {
-            PCACHE_TRY(DiscardDirectory(tree, inode.ino()));
-          } else {
-            PCACHE_TRY(inode.names().empty() ? tree.DeleteInode(inode.ino())
-                                             : tree.PutInode(inode));
-          }
+          PCACHE_TRY(ForgetName(tree, directory, *child));
         }
         tree.txn().Delete(row.key);
         return !tree.txn().half_full();

@@ -83,7 +83,7 @@ class RunningMaster final : public Master {
   Status Start(rpc::Dispatcher& dispatcher) {
     const auto root = PCACHE_TRY(Compute<pb::Inode>(context_, InstallLink));
     PCACHE_TRY(EndAllLeases(context_));
-    PCACHE_TRY(RetryLost(context_));
+    PCACHE_TRY(RecoverQueue(context_));
     PCACHE_TRY(context_.store.Sync());
     Register(dispatcher);
     lister_.Prefetch({.inode = root});

@@ -84,16 +84,16 @@ def test_a_path_has_up_to_128_names(mount, origin):
     assert (fs / parent / "file").read_bytes() == b"deep"
 
 
-def test_a_file_has_up_to_32_names(mount, bucket):
+def test_a_file_has_up_to_16_names(mount, bucket):
     fs = mount()
     (fs / "0").write_bytes(b"first")
-    for number in range(1, 32):
+    for number in range(1, 16):
         os.link(fs / "0", fs / str(number))
     with refused_with(errno.EMLINK):
-        os.link(fs / "0", fs / "32")
-    (fs / "31").write_bytes(b"second")
+        os.link(fs / "0", fs / "16")
+    (fs / "15").write_bytes(b"second")
     fs.persist()
-    assert bucket.files() == {str(number): b"second" for number in range(32)}
+    assert bucket.files() == {str(number): b"second" for number in range(16)}
 
 
 def test_a_files_xattrs_total_up_to_64_kib(mount):

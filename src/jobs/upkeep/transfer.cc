@@ -146,6 +146,8 @@ Result<pb::FinishWorkRequest> Transfer(client::Client& client, origin::Origin& o
       return UploadFile(client, origin, work);
     case pb::Work::PRESERVE:
       return PreserveObject(client, origin, work);
+    case pb::Work::INVESTIGATE:
+      return PCACHE_TRY(ResolveEarlierAttempts(origin, work)).value_or(Ended(Outcome::AS_EXPECTED));
     case pb::Work::WRITE:
       return WriteBody(origin, work);
     case pb::Work::DELETE:

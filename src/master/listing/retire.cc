@@ -104,7 +104,7 @@ Status Retirement::Retire(Tree& tree, const pb::Listing& listing, const Retiree&
     tree.txn().Delete(row_key);
     return {};
   }
-  pb::Inode& inode = child->inode;
+  const pb::Inode& inode = child->inode;
   if (PCACHE_TRY(Changed(tree, keys::Inode(inode.ino())))) return {};
   if (!IsDirectory(inode) && inode.names_size() == 1) {
     tree.txn().Delete(row_key);
@@ -119,9 +119,7 @@ Status Retirement::Retire(Tree& tree, const pb::Listing& listing, const Retiree&
       listed->type == (inode.traits().mode() & S_IFMT)) {
     return {};
   }
-  EraseName(inode, directory_.ino(), retiree.name);
-  tree.txn().Delete(row_key);
-  return inode.names().empty() ? tree.DeleteInode(inode.ino()) : tree.PutInode(inode);
+  return ForgetName(tree, directory_.ino(), *child);
 }
 
 // A directory keeps its records for as long as it exists, since its own listing hangs from them.
@@ -131,9 +129,8 @@ Status Retirement::Update(Tree& tree, Child& directory, const std::optional<List
     const std::string key = directory_.source() + directory.name;
     if (!PCACHE_TRY(IsSettled(tree, key))) return {};
     tree.txn().ForbidWrites(keys::Pending(tree.link().id(), key + '/'));
-    tree.txn().Delete(keys::Entry(directory_.ino(), directory.name));
     tree.txn().Put(keys::PathEpoch(tree.link().id()));
-    return DiscardDirectory(tree, directory.inode.ino());
+    return ForgetName(tree, directory_.ino(), directory);
   }
   if (!listed || listed->type != S_IFDIR) return {};
   const pb::Traits traits = PCACHE_TRY(Unfold(tree.link(), directory_, *listed)).traits();

@@ -2,6 +2,7 @@
 
 #include "master/keys.h"
 #include "master/ops/ops.h"
+#include "master/persist/ordering.h"
 #include "master/persist/scope.h"
 #include "master/transact.h"
 
@@ -42,21 +43,31 @@ void AddItem(pb::Backlog& backlog, std::string path, std::string error) {
   slot->set_error(std::move(error));
 }
 
-void Count(pb::Backlog& backlog, std::string_view key, const pb::Pending& pending) {
-  if (pending.since() > backlog.barrier() || pending.hold() == pb::Pending::CACHE_ONLY) return;
+Status Count(pb::Backlog& backlog, ObstacleFinder& obstacles, std::string_view key,
+             const pb::Pending& pending) {
+  if (pending.since() > backlog.barrier() || pending.hold() == pb::Pending::CACHE_ONLY) return {};
   std::string error = pending.error();
-  if (pending.hold() == pb::Pending::NONE) {
+  bool withheld = pending.hold() != pb::Pending::NONE;
+  if (pending.hold() == pb::Pending::SPARSE) {
+    error =
+        "it is mostly holes, which an object would store as zeros; "
+        "upload it anyway with 'pcache persist --sparse'";
+  } else if (withheld) {
+    error = "some of its bytes are lost; remove it, or write it again";
+  } else if (const auto obstacle = PCACHE_TRY(obstacles.Find(key, pending))) {
+    withheld = obstacle->withheld;
+    error = fmt::format("it waits for {}, which {}", PathOfKey(obstacle->key),
+                        withheld ? "is withheld" : "fails to upload");
+  }
+  if (withheld) {
+    backlog.set_withheld(backlog.withheld() + 1);
+  } else {
     backlog.set_operations(backlog.operations() + 1);
     backlog.set_bytes(backlog.bytes() + pending.bytes());
     if (!error.empty()) backlog.set_failing(backlog.failing() + 1);
-  } else {
-    backlog.set_withheld(backlog.withheld() + 1);
-    error = pending.hold() == pb::Pending::SPARSE
-                ? "it is mostly holes, which an object would store as zeros; "
-                  "upload it anyway with 'pcache persist --sparse'"
-                : "some of its bytes are lost; remove it, or write it again";
   }
   AddItem(backlog, PathOfKey(key), std::move(error));
+  return {};
 }
 
 // Any move holds up every upload, so all of them count, wherever they are.
@@ -103,10 +114,12 @@ Result<pb::Backlog> Backlog(Context& context, const pb::BacklogRequest& request)
     counted.set_barrier(request.barrier() != 0 ? request.barrier() : tree.txn().revision());
     PCACHE_TRY(CountMoves(tree, counted));
     const Scope scope = PCACHE_TRY(ScopeOf(tree, request.node(), !request.bytes_only()));
-    PCACHE_TRY(ForEachIn(tree, scope, [&](std::string_view key, const pb::Pending& pending) {
-      Count(counted, key, pending);
-      return Result<bool>(true);
-    }));
+    ObstacleFinder obstacles(tree);
+    PCACHE_TRY(ForEachIn(tree, scope,
+                         [&](std::string_view key, const pb::Pending& pending) -> Result<bool> {
+                           PCACHE_TRY(Count(counted, obstacles, key, pending));
+                           return true;
+                         }));
     return counted;
   }));
   if (request.hurry() && backlog.operations() > 0) PCACHE_TRY(Hurry(context, backlog.barrier()));

@@ -83,11 +83,13 @@ Result<pb::NodeReply> CommitWrites(Context& context, const pb::CommitWritesReque
         if (!IsFile(inode)) return Fail(Code::kInvalid, "'{}' is not a regular file", file.name);
         if (changes) PCACHE_TRY(Apply(tree, file, request));
         const bool now_synced = inode.unsynced() && IsAllSynced(inode.content(), request);
+        const bool first_sync = request.durable() && inode.never_synced();
+        if (first_sync) inode.clear_never_synced();
         if (now_synced) {
           inode.clear_unsynced();
           inode.clear_fallback();
         }
-        if (changes || now_synced) PCACHE_TRY(tree.Save(file));
+        if (changes || now_synced || first_sync) PCACHE_TRY(tree.Save(file));
 
         Queue queue(tree);
         for (const pb::Name& name : inode.names()) {

@@ -33,6 +33,7 @@ pb::Inode NewInode(const Tree& tree, const pb::Inode& parent, const pb::Traits& 
   inode.set_mtime_ns(tree.now_ns());
   inode.set_ctime_ns(tree.now_ns());
   inode.set_unsynced(IsFile(inode));
+  inode.set_never_synced(IsFile(inode));
   return inode;
 }
 

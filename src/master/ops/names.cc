@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "master/keys.h"
 #include "master/persist/queue.h"
+#include "master/persist/rebase.h"
 
 namespace pcache::master {
 namespace {
@@ -103,6 +104,16 @@ Status RemoveName(Tree& tree, const pb::Inode& directory, Child& child) {
   PCACHE_TRY(queue.Marker(directory));
   if (!AreUsual(tree.link(), inode.traits())) PCACHE_TRY(queue.Sidecar(directory));
   return TouchDirectory(tree, directory);
+}
+
+Status ForgetName(Tree& tree, Ino directory, Child& child) {
+  pb::Inode& inode = child.inode;
+  tree.txn().Delete(keys::Entry(directory, child.name));
+  if (IsDirectory(inode)) return DiscardDirectory(tree, inode.ino());
+  EraseName(inode, directory, child.name);
+  if (inode.names().empty()) return tree.DeleteInode(inode.ino());
+  PCACHE_TRY(RepointToOtherName(tree, inode, child.entry.key()));
+  return tree.PutInode(inode);
 }
 
 Status TouchDirectory(Tree& tree, const pb::Inode& directory) {

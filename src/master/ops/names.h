@@ -20,6 +20,9 @@ void EraseName(pb::Inode& inode, Ino directory, std::string_view name);
 // Hides the name and queues its removal. A directory must be empty.
 [[nodiscard]] Status RemoveName(Tree& tree, const pb::Inode& directory, Child& child);
 
+// Drops the row of a name whose object was replaced or deleted outside. Queues nothing for it.
+[[nodiscard]] Status ForgetName(Tree& tree, Ino directory, Child& child);
+
 // Updates the directory's times after a change to its entries.
 [[nodiscard]] Status TouchDirectory(Tree& tree, const pb::Inode& directory);
 

@@ -22,12 +22,13 @@ Status CheckReplaceable(const Child& moved, const Child& target, bool no_replace
 
 // Write, close, rename, and no fsync: if the power fails now, the name must get its old bytes back.
 void KeepAsFallback(pb::Inode& successor, const pb::Inode& replaced) {
-  if (!successor.unsynced() || successor.has_fallback() || !IsFile(replaced)) return;
+  if (!successor.unsynced() || !successor.never_synced() || !IsFile(replaced)) return;
   if (replaced.unsynced() && !replaced.has_fallback()) return;
   const pb::Content& safe = replaced.unsynced() ? replaced.fallback() : replaced.content();
   if (rpc::DirtyBlobs(safe).size() > kMaxInheritedBlobs) return;
   *successor.mutable_fallback() = safe;
   successor.mutable_fallback()->set_sequence(0);
+  successor.mutable_fallback()->set_inherited(true);
 }
 
 // Only the directory's own row moves now. It keeps reading from its old prefix until ExpandMoves.

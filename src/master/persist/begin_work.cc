@@ -27,12 +27,13 @@ class Planner {
   [[nodiscard]] Ino sidecar_of() const { return sidecar_of_; }
 
  private:
+  void PlanWait();
   Status PlanRemoval();
   Status PlanUpload(Child& file);
   Status PlanMarker(const pb::Inode& directory);
   Status PlanSidecar(pb::Inode& directory);
   Result<bool> ClearTheWay(Ino replacement);
-  Result<bool> SwitchToTwin(pb::Inode& file, const pb::Blob& doomed);
+  void DescribeExpectations();
   void RecordIntent(const pb::Inode& file);
   void Claim(pb::Work::Action action);
   void Start(pb::Work::Action action);
@@ -68,14 +69,22 @@ Result<pb::Work> Planner::Plan() {
     tree_.txn().Put(record_key_, pending_);
   } else if (removal) {
     PCACHE_TRY(PlanRemoval());
-  } else if (!PCACHE_TRY(UploadMustWait(tree_, key_, pending_))) {
-    if (IsSidecarKey(key_)) {
-      PCACHE_TRY(PlanSidecar(holder->inode));
-    } else {
-      PCACHE_TRY(for_directory ? PlanMarker(holder->inode) : PlanUpload(*holder));
-    }
+  } else if (PCACHE_TRY(UploadMustWait(tree_, key_, pending_))) {
+    PlanWait();
+  } else if (IsSidecarKey(key_)) {
+    PCACHE_TRY(PlanSidecar(holder->inode));
+  } else {
+    PCACHE_TRY(for_directory ? PlanMarker(holder->inode) : PlanUpload(*holder));
   }
   return work_;
+}
+
+// What this key waits for may be a renamed file whose base an unrecorded upload has replaced.
+void Planner::PlanWait() {
+  if (pending_.intents().empty() || pending_.investigated()) return;
+  DescribeExpectations();
+  work_.set_key(key_);
+  Claim(pb::Work::INVESTIGATE);
 }
 
 Status Planner::PlanRemoval() {
@@ -86,11 +95,13 @@ Status Planner::PlanRemoval() {
     Settle();
     return {};
   }
-  if (PCACHE_TRY(RemovalMustWait(tree_, key_, pending_, request_.uploaded_before()))) return {};
+  if (PCACHE_TRY(RemovalMustWait(tree_, key_, pending_, request_.uploaded_before()))) {
+    PlanWait();
+    return {};
+  }
   if (!ours) {
     if (!PCACHE_TRY(ClearTheWay(0))) return {};
-    work_.set_expected(pending_.expected());
-    for (const auto& intent : pending_.intents()) work_.add_earlier_write_ids(intent.write_id());
+    DescribeExpectations();
   }
   Start(pb::Work::DELETE);
   return {};
@@ -105,10 +116,9 @@ Status Planner::PlanUpload(Child& file) {
     return NoteStored(tree_, key_, file, pending_.expected(), since);
   }
   if (!PCACHE_TRY(ClearTheWay(file.inode.ino()))) return {};
-  for (const auto& intent : pending_.intents()) work_.add_earlier_write_ids(intent.write_id());
+  DescribeExpectations();
   RecordIntent(file.inode);
   work_.set_write_id(pending_.intents().rbegin()->write_id());
-  work_.set_expected(pending_.expected());
   *work_.mutable_content() = content;
   Start(pb::Work::UPLOAD);
   return {};
@@ -148,7 +158,11 @@ Result<bool> Planner::ClearTheWay(Ino replacement) {
     if (!user) return true;
     const pb::Blob base =
         (IsSameObject(user->content().base(), doomed) ? user->content() : user->fallback()).base();
-    if (!IsSameObject(base, doomed) || PCACHE_TRY(SwitchToTwin(*user, doomed))) return true;
+    if (!IsSameObject(base, doomed)) return true;
+    if (PCACHE_TRY(RepointToOtherName(tree_, *user, key_))) {
+      PCACHE_TRY(tree_.PutInode(*user));
+      return true;
+    }
     if (user->names().empty()) {
       const Revision unlinked =
           PCACHE_TRY(tree_.txn().RevisionOf(keys::Of(keys::Table::kOrphan, ino)));
@@ -164,21 +178,13 @@ Result<bool> Planner::ClearTheWay(Ino replacement) {
   return clear;
 }
 
-// A file with another name that is already stored can read from there, with no copy.
-Result<bool> Planner::SwitchToTwin(pb::Inode& file, const pb::Blob& doomed) {
-  if (file.unsynced() || file.content().size() != file.content().base().size()) return false;
-  for (const pb::Name& name : file.names()) {
-    const auto row =
-        PCACHE_TRY(tree_.txn().Get<pb::Entry>(keys::Entry(name.parent(), name.name())));
-    if (!row || row->version().empty() || row->key() == key_) continue;
-    Repoint(file, doomed, row->key(), row->version());
-    PCACHE_TRY(tree_.PutInode(file));
-    return true;
-  }
-  return false;
+void Planner::DescribeExpectations() {
+  work_.set_expected(pending_.expected());
+  for (const auto& intent : pending_.intents()) work_.add_earlier_write_ids(intent.write_id());
 }
 
 void Planner::RecordIntent(const pb::Inode& file) {
+  pending_.clear_investigated();
   auto& intents = *pending_.mutable_intents();
   const bool repeat = !intents.empty() && intents.rbegin()->ino() == file.ino() &&
                       intents.rbegin()->content().sequence() == file.content().sequence();

@@ -10,6 +10,7 @@
 #include "master/persist/rebase.h"
 #include "master/persist/work.h"
 #include "master/transact.h"
+#include "rpc/content.h"
 
 namespace pcache::master {
 namespace {
@@ -74,8 +75,13 @@ Status Finisher::Finish() {
       pending_.clear_intents();
       Advance();
       return {};
+    case Request::AS_EXPECTED:
+      pending_.set_investigated(true);
+      tree_.txn().Put(record_key_, pending_);
+      return {};
     case Request::VANISHED:
       pending_.clear_expected();
+      pending_.clear_intents();
       tree_.txn().Put(record_key_, pending_);
       return {};
     default:
@@ -105,19 +111,29 @@ Status Finisher::Stored() {
   if (found == intents.end()) return Fail(Code::kInvalid, "unknown write id");
   const bool latest = std::next(found) == intents.end();
   const pb::Pending::Intent& intent = *found;
+  const std::string replaced_version = pending_.expected();
   pending_.set_expected(request_.version());
 
+  pb::Blob stored;
+  stored.set_id(IdForUpload(intent.content()).bytes());
+  stored.set_size(intent.content().size());
+  stored.set_link(tree_.link().id());
+  stored.set_key(key_);
+  stored.set_version(request_.version());
   if (auto file = PCACHE_TRY(tree_.GetInode(intent.ino()))) {
-    pb::Blob stored;
-    stored.set_size(intent.content().size());
-    stored.set_link(tree_.link().id());
-    stored.set_key(key_);
-    stored.set_version(request_.version());
-    Rebase(*file, intent.content(), std::move(stored));
+    Rebase(*file, intent.content(), stored);
     PCACHE_TRY(tree_.PutInode(*file));
   }
 
-  const auto holder = PCACHE_TRY(tree_.FindRowAt(key_));
+  auto holder = PCACHE_TRY(tree_.FindRowAt(key_));
+  // A file that took the name during the upload was counting on the version that has now gone.
+  if (holder && holder->inode.fallback().base().key() == key_ &&
+      holder->inode.fallback().base().version() == replaced_version &&
+      replaced_version != stored.version()) {
+    *holder->inode.mutable_fallback() = rpc::WholeObject(stored);
+    holder->inode.mutable_fallback()->set_inherited(true);
+    PCACHE_TRY(tree_.PutInode(holder->inode));
+  }
   const bool same_file = holder && holder->inode.ino() == intent.ino();
   const bool unchanged =
       same_file && holder->inode.content().sequence() == intent.content().sequence();
@@ -174,11 +190,12 @@ Status Finisher::SourceLost() {
   } else {
     const auto file = PCACHE_TRY(tree_.FindRowAt(key_));
     if (!file || !IsSameObject(file->inode.content().base(), source)) return {};
-    // Another name of this file may be replacing the source right now.
-    const auto twin =
-        source.key() == key_ ? std::nullopt : PCACHE_TRY(GetPending(tree_, source.key()));
+    // An upload of this file under another name may be what replaced the source.
+    auto twin = source.key() == key_ ? std::nullopt : PCACHE_TRY(GetPending(tree_, source.key()));
     if (twin &&
         std::ranges::count(twin->intents(), file->inode.ino(), &pb::Pending::Intent::ino) > 0) {
+      twin->clear_investigated();
+      tree_.txn().Put(keys::Pending(tree_.link().id(), source.key()), *twin);
       Failed();
       return {};
     }

@@ -38,22 +38,55 @@ bool IsCompletionMarker(const pb::Link& link, std::string_view key) {
          });
 }
 
+// Matches what the marker at `key` waits for. The arguments must outlive it.
+Matcher PrecedesMarker(const pb::Link& link, std::string_view key, const pb::Pending& marker) {
+  return [&link, key, &marker](std::string_view other, const pb::Pending& earlier) {
+    if (earlier.removal() || !earlier.closed() || earlier.hold() == pb::Pending::CACHE_ONLY ||
+        earlier.since() > marker.latest()) {
+      return false;
+    }
+    // Markers side by side go in the order they were written; deeper ones go first.
+    if (ParentOfKey(other) != ParentOfKey(key) || !IsCompletionMarker(link, other)) return true;
+    return std::pair(earlier.written(), other) < std::pair(marker.written(), key);
+  };
+}
+
 }  // namespace
 
 Result<bool> UploadMustWait(Tree& tree, const std::string& key, const pb::Pending& pending) {
   if (IsSidecarKey(key)) return false;
   if (PCACHE_TRY(HasRival(tree, key, IsRemoval))) return true;
   if (!IsCompletionMarker(tree.link(), key)) return false;
-  const std::string_view parent = ParentOfKey(key);
-  return AnyPending(tree, parent, [&](std::string_view other, const pb::Pending& earlier) {
-    if (earlier.removal() || !earlier.closed() || earlier.hold() == pb::Pending::CACHE_ONLY ||
-        earlier.since() > pending.latest()) {
-      return false;
+  return AnyPending(tree, ParentOfKey(key), PrecedesMarker(tree.link(), key, pending));
+}
+
+Result<std::optional<Obstacle>> ObstacleFinder::Find(std::string_view key,
+                                                     const pb::Pending& pending) {
+  if (pending.removal()) {
+    if (pending.expected().empty() && !IsMarkerKey(key) && !IsSidecarKey(key)) return std::nullopt;
+    if (!std::exchange(searched_, true)) {
+      PCACHE_TRY(ForEachPending(tree_, {}, [&](std::string_view other, const pb::Pending& upload) {
+        if (upload.hold() == pb::Pending::LOST && (!oldest_lost_ || upload.since() < lost_since_)) {
+          oldest_lost_ = Obstacle{std::string(other), true};
+          lost_since_ = upload.since();
+        }
+        return Result<bool>(true);
+      }));
     }
-    // Markers side by side go in the order they were written; deeper ones go first.
-    if (ParentOfKey(other) != parent || !IsCompletionMarker(tree.link(), other)) return true;
-    return std::pair(earlier.since(), other) < std::pair(pending.since(), std::string_view(key));
-  });
+    return lost_since_ <= pending.latest() ? oldest_lost_ : std::nullopt;
+  }
+
+  std::optional<Obstacle> obstacle;
+  if (!IsCompletionMarker(tree_.link(), key)) return obstacle;
+  const Matcher precedes = PrecedesMarker(tree_.link(), key, pending);
+  PCACHE_TRY(
+      AnyPending(tree_, ParentOfKey(key), [&](std::string_view other, const pb::Pending& earlier) {
+        const bool withheld = earlier.hold() != pb::Pending::NONE;
+        if ((!withheld && earlier.error().empty()) || !precedes(other, earlier)) return false;
+        obstacle = Obstacle{std::string(other), withheld};
+        return withheld;
+      }));
+  return obstacle;
 }
 
 Result<bool> RemovalMustWait(Tree& tree, const std::string& key, const pb::Pending& pending,

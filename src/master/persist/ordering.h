@@ -15,4 +15,25 @@ namespace pcache::master {
 [[nodiscard]] Result<bool> RemovalMustWait(Tree& tree, const std::string& key,
                                            const pb::Pending& pending, Revision uploaded_before);
 
+// An upload in trouble that another key is waiting for.
+struct Obstacle {
+  std::string key;
+  bool withheld = false;  // Otherwise it is failing.
+};
+
+// Explains waits that will not end by themselves, so that nobody waits for them in turn.
+class ObstacleFinder {
+ public:
+  explicit ObstacleFinder(Tree& tree) : tree_(tree) {}
+
+  [[nodiscard]] Result<std::optional<Obstacle>> Find(std::string_view key,
+                                                     const pb::Pending& pending);
+
+ private:
+  Tree& tree_;
+  bool searched_ = false;
+  std::optional<Obstacle> oldest_lost_;
+  Revision lost_since_ = 0;
+};
+
 }  // namespace pcache::master

@@ -18,7 +18,8 @@ constexpr uint64_t kMaxUnannouncedZeros = kGiB;
 
 bool IsMostlyHoles(const pb::Content& content) {
   const uint64_t data = rpc::DataBytes(content);
-  return content.size() - data > std::max(kMaxUnannouncedZeros, data);
+  const bool already_stored = content.base().size() >= content.size();
+  return !already_stored && content.size() - data > std::max(kMaxUnannouncedZeros, data);
 }
 
 Revision Earlier(Revision known, Revision other) {
@@ -70,10 +71,15 @@ Status Queue::Upload(const pb::Name& name, pb::Entry entry, const pb::Inode& fil
 
   // A file that moves keeps its place in the queue, or a later delete could overtake it.
   Revision since = since_;
+  Revision written = since_;
+  bool sparse_allowed = false;
   if (!before.key().empty() && before.key() != key) {
     if (const auto earlier = PCACHE_TRY(GetPending(tree_, before.key()))) {
       since = std::min(since, earlier->since());
       if (!earlier->closed()) timing = Timing::kOpen;
+      // Dated earlier, the change is the rename of a directory above it, which reorders nothing.
+      if (since_ <= tree_.txn().revision()) written = earlier->written();
+      sparse_allowed = earlier->sparse_allowed();
     }
     PCACHE_TRY(Vacate(before, file));
   }
@@ -83,6 +89,8 @@ Status Queue::Upload(const pb::Name& name, pb::Entry entry, const pb::Inode& fil
   if (pending.removal()) pending.set_closed(false);
   pending.set_removal(false);
   pending.set_bytes(file.content().size());
+  pending.set_written(written);
+  if (sparse_allowed) pending.set_sparse_allowed(true);
   const bool withhold = !pending.sparse_allowed() && IsMostlyHoles(file.content());
   pending.set_hold(withhold ? pb::Pending::SPARSE : pb::Pending::NONE);
   return Schedule(key, pending, timing);
@@ -97,7 +105,10 @@ Status Queue::Hasten(const pb::Name& name, Timing timing) {
 
 Status Queue::Vacate(const pb::Entry& entry, const pb::Inode& node) {
   if (entry.key().empty()) return {};
-  if (node.has_sidecar()) PCACHE_TRY(Remove(SidecarKey(entry.key())));
+  const std::string sidecar = SidecarKey(entry.key());
+  if (IsDirectory(node) && (node.has_sidecar() || PCACHE_TRY(GetPending(tree_, sidecar)))) {
+    PCACHE_TRY(Remove(sidecar));
+  }
   return Remove(entry.key(), entry.version());
 }
 

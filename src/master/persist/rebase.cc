@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "master/keys.h"
 #include "rpc/content.h"
 
 namespace pcache::master {
@@ -10,22 +11,15 @@ namespace {
 // Past this many pieces, a small record is worth more than finding them still cached.
 constexpr int kMaxCleanExtents = 64;
 
-// A file that is one blob from end to end keeps that blob's id, and so stays warm.
-BlobId IdFor(const pb::Content& uploaded) {
-  uint64_t covered = 0;
-  for (const pb::Extent& extent : uploaded.extents()) {
-    if (extent.offset() != covered || extent.blob_offset() != covered ||
-        extent.blob() != uploaded.extents(0).blob()) {
-      break;
-    }
-    covered += extent.length();
+pb::Content WithDirtyExtentsOf(const pb::Content& later, pb::Content content) {
+  ExtentMap extents = rpc::ExtentsOf(content);
+  for (const pb::Extent& extent : later.extents()) {
+    if (!extent.dirty()) continue;
+    extents.Overlay(rpc::FromWire(extent));
+    content.set_size(std::max(content.size(), extent.offset() + extent.length()));
   }
-  const bool one_blob = covered > 0 && covered == uploaded.size();
-  const bool written = std::ranges::any_of(uploaded.extents(), &pb::Extent::dirty);
-  if (one_blob && (written || rpc::IsWholeObject(uploaded))) {
-    return BlobId::FromBytes(uploaded.extents(0).blob());
-  }
-  return BlobId::Random();
+  rpc::SetExtents(content, extents);
+  return content;
 }
 
 // Fails, changing nothing, if the content needs bytes of its old base that the new one lacks.
@@ -48,8 +42,24 @@ bool TryRebase(pb::Content& content, const ExtentMap& uploaded, const pb::Blob& 
 
 }  // namespace
 
-void Rebase(pb::Inode& file, const pb::Content& uploaded, pb::Blob stored) {
-  stored.set_id(IdFor(uploaded).bytes());
+BlobId IdForUpload(const pb::Content& uploaded) {
+  uint64_t covered = 0;
+  for (const pb::Extent& extent : uploaded.extents()) {
+    if (extent.offset() != covered || extent.blob_offset() != covered ||
+        extent.blob() != uploaded.extents(0).blob()) {
+      break;
+    }
+    covered += extent.length();
+  }
+  const bool one_blob = covered > 0 && covered == uploaded.size();
+  const bool written = std::ranges::any_of(uploaded.extents(), &pb::Extent::dirty);
+  if (one_blob && (written || rpc::IsWholeObject(uploaded))) {
+    return BlobId::FromBytes(uploaded.extents(0).blob());
+  }
+  return BlobId::Random();
+}
+
+void Rebase(pb::Inode& file, const pb::Content& uploaded, const pb::Blob& stored) {
   const ExtentMap extents = rpc::ExtentsOf(uploaded);
   pb::Content persisted = uploaded;
   TryRebase(persisted, extents, stored);
@@ -59,7 +69,7 @@ void Rebase(pb::Inode& file, const pb::Content& uploaded, pb::Blob stored) {
   if (!TryRebase(content, extents, stored)) {
     if (content.base().key() != stored.key()) return;
     // The file was rolled back to an object that the upload had in fact already replaced.
-    content = persisted;
+    content = WithDirtyExtentsOf(content, persisted);
   } else if (sequence == uploaded.sequence() && content.extents_size() > kMaxCleanExtents) {
     content = rpc::WholeObject(stored);
   }
@@ -69,6 +79,8 @@ void Rebase(pb::Inode& file, const pb::Content& uploaded, pb::Blob stored) {
     file.clear_unsynced();
     file.clear_fallback();
   } else if (file.unsynced() && !file.names().empty()) {
+    // A part that was uploaded under a temporary name is no substitute for the file it replaced.
+    if (file.fallback().inherited() && file.fallback().base().key() != stored.key()) return;
     const bool newer = file.fallback().sequence() > uploaded.sequence();
     if (!newer || !TryRebase(*file.mutable_fallback(), extents, stored)) {
       *file.mutable_fallback() = persisted;
@@ -86,6 +98,18 @@ bool Repoint(pb::Inode& file, const pb::Blob& from, const std::string& key,
   };
   const bool in_fallback = file.has_fallback() && repoint(*file.mutable_fallback());
   return repoint(*file.mutable_content()) || in_fallback;
+}
+
+Result<bool> RepointToOtherName(Tree& tree, pb::Inode& file, const std::string& key) {
+  const pb::Blob base = file.content().base();
+  if (base.key() != key || file.unsynced() || file.content().size() != base.size()) return false;
+  for (const pb::Name& name : file.names()) {
+    const auto row = PCACHE_TRY(tree.txn().Get<pb::Entry>(keys::Entry(name.parent(), name.name())));
+    if (row && !row->version().empty() && row->key() != key) {
+      return Repoint(file, base, row->key(), row->version());
+    }
+  }
+  return false;
 }
 
 }  // namespace pcache::master

@@ -14,6 +14,7 @@ Status RollBack(Tree& tree, pb::Inode& file) {
   const uint64_t sequence = file.content().sequence();
   *file.mutable_content() = file.fallback();
   file.mutable_content()->set_sequence(sequence + 1);
+  file.mutable_content()->clear_inherited();
   file.clear_fallback();
   file.clear_unsynced();
   PCACHE_TRY(tree.PutInode(file));
@@ -32,6 +33,18 @@ Status RemoveEveryName(Tree& tree, const pb::Inode& file) {
       PCACHE_TRY(RemoveName(tree, PCACHE_TRY(tree.LoadDirectory(name.parent())), *child));
     }
   }
+  return {};
+}
+
+// The writes that followed may have been closed, and lost with the end of the store's log.
+Status UndoTruncation(Context& context, std::string_view key) {
+  PCACHE_TRY(Transact(context, [&](Tree& tree) -> Status {
+    auto file = PCACHE_TRY(tree.FindRowAt(key));
+    if (!file || file->inode.content().size() > 0 || file->inode.fallback().size() == 0) return {};
+    PCACHE_TRY(Report(tree, pb::Incident::ROLLED_BACK, PathOfKey(key),
+                      "it had been emptied, but not yet written again; it has its earlier bytes"));
+    return RollBack(tree, file->inode);
+  }));
   return {};
 }
 
@@ -99,7 +112,15 @@ Result<pb::Empty> ReportLoss(Context& context, const pb::ReportLossRequest& requ
   return pb::Empty();
 }
 
-Status RetryLost(Context& context) {
+Status RecoverQueue(Context& context) {
+  PCACHE_TRY(Transact(context, [&](Tree& walker) {
+    return ForEachPending(walker, {},
+                          [&](std::string_view key, const pb::Pending& pending) -> Result<bool> {
+                            if (!pending.closed() && pending.bytes() == 0)
+                              PCACHE_TRY(UndoTruncation(context, key));
+                            return true;
+                          });
+  }));
   return EditPending(
       context, {.prefix = ""},
       [](const pb::Pending& pending) { return pending.hold() == pb::Pending::LOST; },

@@ -22,7 +22,8 @@ namespace pcache::master {
     Context& context, const pb::ListDirtyFilesRequest& request);
 [[nodiscard]] Result<pb::Empty> ReportLoss(Context& context, const pb::ReportLossRequest& request);
 
-// Gives the files that were withheld as lost another try, since their disk may be back.
-[[nodiscard]] Status RetryLost(Context& context);
+// After a restart: restores the files that were emptied and never closed, and gives those that were
+// withheld as lost another try, since their disk may be back.
+[[nodiscard]] Status RecoverQueue(Context& context);
 
 }  // namespace pcache::master

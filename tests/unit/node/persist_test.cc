@@ -89,6 +89,62 @@ TEST_F(Persisting, AnUploadWhoseAnswerWasLostIsRecognised) {
   EXPECT_EQ(Report().incidents_size(), 0);
 }
 
+TEST_F(Persisting, AFileIsRenamedWhileTheAnswerToItsUploadIsLost) {
+  node_.PutInOrigin("a", "one ");
+  node_.Start();
+  Must(Open("a")->Write(4, AsBytes("two")));
+  origin_->After("PUT a", [&]() -> Status {
+    Must(client().Evict(At("a")));
+    Rename("a", "b");
+    return Fail(Code::kUnavailable, "the answer was lost");
+  });
+  node_.StartUpkeep();
+  ASSERT_TRUE(Eventually([&] { return origin_->AllHooksFired() && Exists("b"); }));
+  Persist();
+  EXPECT_EQ(InOrigin(), (Objects{{"b", "one two"}}));
+  EXPECT_EQ(Report().incidents_size(), 0);
+}
+
+TEST_F(Persisting, AHardLinkSurvivesAnOutsideChangeToItsTwin) {
+  node_.Start();
+  node_.StartUpkeep();
+  Write("a", "ours");
+  Persist();
+  Must(client().HardLink(At("a"), client().root(), "b"));
+  Persist();
+  node_.PutInOrigin("b", "theirs");
+  Must(client().Refresh(client().root()));
+  Must(client().Evict(At("a")));
+  EXPECT_EQ(Read("a"), "ours");
+  EXPECT_EQ(Read("b"), "theirs");
+}
+
+TEST_F(Persisting, ARewrittenMarkerWaitsForTheMarkerBeforeIt) {
+  node_.PutInOrigin("_SUCCESS", "old");
+  node_.Start();
+  Unlink("_SUCCESS");
+  Write("latest.pt", "weights");
+  Write("_SUCCESS", "new");
+  Objects seen;
+  origin_->After("PUT latest.pt", [&] {
+    seen = InOrigin();
+    return Status();
+  });
+  node_.StartUpkeep();
+  Persist();
+  EXPECT_EQ(seen, (Objects{{"_SUCCESS", "old"}, {"latest.pt", "weights"}}));
+}
+
+TEST_F(Persisting, AMarkerBehindAWithheldFileIsReportedAsWithheld) {
+  node_.Start();
+  Must(Open("sparse")->Truncate(4 * kGiB));
+  Write("_SUCCESS", "");
+  node_.StartUpkeep();
+  Persist();
+  EXPECT_EQ(Must(client().GetBacklog(client().root(), {})).withheld(), 2);
+  EXPECT_EQ(InOrigin(), Objects());
+}
+
 TEST_F(Persisting, IdleRowsFoldAndTheFileStaysWarm) {
   node_.Start();
   node_.StartUpkeep();

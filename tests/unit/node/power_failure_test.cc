@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <random>
 
+#include "base/limits.h"
 #include "node/scenario.h"
 #include "support/faulty_disk.h"
 
@@ -114,6 +115,47 @@ TEST_F(PowerFailure, AnUnsyncedReplacementIsRolledBackAndReported) {
               ::testing::UnorderedElementsAre(Pair(pb::Incident::ROLLED_BACK, "/cold"),
                                               Pair(pb::Incident::ROLLED_BACK, "/dirty"),
                                               Pair(pb::Incident::LOST, "/new")));
+}
+
+TEST_F(PowerFailure, APartUploadedUnderATemporaryNameDoesNotReplaceTheCheckpoint) {
+  node_.PutInOrigin("ckpt", "good");
+  node_.Start();
+  node_.StartUpkeep();
+  Write("tmp", "first half");
+  Persist();
+  node_.StopUpkeep();
+  Must(Open("tmp")->Write(10, AsBytes("second half")));
+  Rename("tmp", "ckpt");
+  FailAndRecover();
+  Persist();
+  EXPECT_EQ(InOrigin(), (Objects{{"ckpt", "good"}}));
+}
+
+TEST_F(PowerFailure, AFileWhoseTruncationAloneSurvivedGetsItsBytesBack) {
+  node_.PutInOrigin("ckpt", "good");
+  node_.Start();
+  {
+    const auto file = Open("ckpt");
+    Must(file->Truncate(0));
+    Must(client().GetBacklog(client().root(), {.hurry = true}));
+    Must(client().SyncDirectory(client().root()));
+    Must(file->Write(0, AsBytes("closed, but not synced")));
+  }
+  FailAndRecover(0.0);
+  Persist();
+  EXPECT_EQ(InOrigin(), (Objects{{"ckpt", "good"}}));
+}
+
+TEST_F(PowerFailure, AFileWithEveryNameItMayHaveIsRemoved) {
+  node_.Start();
+  Write("f", "never synced");
+  Must(client().SetAttributes(At("f"), {.mode = 0600}));
+  for (int i = 1; i < kMaxHardLinks; ++i) {
+    MakeDirectory(std::to_string(i));
+    Must(client().HardLink(At("f"), At(std::to_string(i)), "f"));
+  }
+  FailAndRecover();
+  EXPECT_EQ(Incidents().size(), kMaxHardLinks);
 }
 
 TEST_F(PowerFailure, AnUploadThatLandedUnrecordedIsKept) {
