@@ -84,7 +84,7 @@ def test_everything_fsynced_survives_sigkill_and_reaches_the_bucket(mount, bucke
         wait_until(lambda: trainer.log_bytes > logged or training.done(), "a step")  # noqa: B023
         time.sleep(chance.uniform(0, 0.3))
         assert not training.done(), training.result()
-        fs.kill()
+        fs.freeze_and_kill()
         training.result(30)
         fs.start()
         trainer.check(read_tree(fs.path))

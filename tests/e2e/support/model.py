@@ -370,7 +370,7 @@ class Model:
             self._note("fsync every handle, SIGKILL, and mount again")
             for handle in self._handles:
                 os.fsync(handle.mounted)
-            self._fs.kill()
+            self._fs.freeze_and_kill()
             self._close_all(mount_is_dead=True)
         self._fs.start()
         assert numbers is None or self._inode_numbers() == numbers

@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +16,7 @@ from .waiting import wait_until
 
 _WATCHDOG = Path(__file__).with_name("watchdog.py")
 _LOG_TAIL_LINES = 120
+_SERVER_GRACE_SECONDS = 0.5
 
 
 def is_mounted(directory: Path) -> bool:
@@ -133,6 +135,16 @@ class Mount:
         """SIGKILL. The dead mount stays, as it would for a user."""
         self.send_signal(signal.SIGKILL)
         self.wait_for_exit()
+
+    def freeze_and_kill(self) -> None:
+        """SIGKILL as of now, but the requests already sent get time to finish at the server.
+
+        If its client hangs up during an overwrite, MinIO can leave files on its disk that it
+        lists as a directory once the object is deleted.
+        """
+        self.send_signal(signal.SIGSTOP)
+        time.sleep(_SERVER_GRACE_SECONDS)
+        self.kill()
 
     def terminate(self, timeout: float = 60) -> int | None:
         """SIGTERM, then `wait_for_exit`."""
