@@ -89,7 +89,8 @@ def small_files(system: System, data: Data) -> Figures:
     cap = data.sizes.cap_seconds
     with system.mount(data.small.prefix) as mount:
         read = partial(workloads.read_files, mount.path, original)
-        cold, cached = read(shuffled(data.small.names, 1), READERS, cap)
+        # Prefetching is slow at first and fast at the end, so only the whole job gives its rate.
+        cold, cached = read(shuffled(data.small.names, 1), READERS, 4 * cap)
         workloads.verify_files(mount.path, original, cached)
         os.sync()
         if system.name not in NEVER_COLD:

@@ -16,15 +16,13 @@ Status AwaitPersisted(Session& session, const NodeRef& node, bool is_directory) 
   request.set_bytes_only(true);
   // A file's commit has hurried it already, and should not hurry its neighbours.
   request.set_hurry(is_directory);
-  std::optional<Instant> failing_since;
+  Instant last_healthy = Now();
   for (Duration pause = 1ms;; pause = std::min<Duration>(pause + (pause / 4), 50ms)) {
     const pb::Backlog backlog = PCACHE_TRY(session.master().Call(rpc::kBacklog, request));
     request.set_barrier(backlog.barrier());
     if (backlog.operations() == 0 && backlog.withheld() == 0) return {};
-    if (backlog.failing() == 0) failing_since.reset();
-    if (backlog.failing() > 0 && !failing_since) failing_since = Now();
-    if (backlog.withheld() > 0 ||
-        (failing_since && Now() - *failing_since > kFailingUploadPatience)) {
+    if (backlog.failing() == 0) last_healthy = Now();
+    if (backlog.withheld() > 0 || Now() - last_healthy > kFailingUploadPatience) {
       return Fail(Code::kIo, "{} is held here, but has not reached the origin: {}",
                   backlog.items(0).path(), backlog.items(0).error());
     }

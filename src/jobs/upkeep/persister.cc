@@ -1,5 +1,6 @@
 #include "jobs/upkeep/persister.h"
 
+#include "base/cancel.h"
 #include "base/log.h"
 #include "jobs/upkeep/transfer.h"
 #include "rpc/upkeep_methods.h"
@@ -8,7 +9,7 @@ namespace pcache::jobs {
 namespace {
 
 constexpr size_t kParallelUploads = 32;
-constexpr Duration kTick = 10ms;
+constexpr Duration kShortestRest = 10ms;
 constexpr Duration kPauseWhileWaiting = 100ms;
 constexpr Duration kPauseWhileIdle = 5s;
 // A round reads the whole queue, so a long queue gets fewer of them.
@@ -22,12 +23,23 @@ Persister::Persister(client::Client& client, origin::Resolver origins)
       pool_("persist", kParallelUploads, kParallelUploads),
       subscription_(client.Subscribe([this](const client::Change& change) {
         using Kind = client::Change::Kind;
-        if (change.kind == Kind::kQueued || change.kind == Kind::kEverything) changed_ = true;
+        if (change.kind == Kind::kQueued || change.kind == Kind::kEverything) NoteChange();
       })),
       rounds_("persist-rounds", [this] { return Step(); }) {}
 
+void Persister::NoteChange() {
+  const std::scoped_lock lock(mutex_);
+  changed_ = true;
+  has_changed_.notify_one();
+}
+
 Duration Persister::Step() {
-  if (!changed_.exchange(false) && Now() < next_round_) return kTick;
+  {
+    std::unique_lock lock(mutex_);
+    const Status woken = WaitUntil(has_changed_, lock, next_round_, [this] { return changed_; });
+    if (Is(woken, Code::kInterrupted)) return {};
+    changed_ = false;
+  }
   const Instant began = Now();
   Duration waited{};
   const Result<bool> waiting = Round(waited);
@@ -35,7 +47,7 @@ Duration Persister::Step() {
     LogWarning("persisting: {}", waiting.error().message);
   next_round_ = Now() + (waiting.value_or(true) ? kPauseWhileWaiting : kPauseWhileIdle);
   if (!waiting || origin_down_) return 250ms;
-  return std::clamp<Duration>(kRestPerWork * (Now() - began - waited), kTick, 1s);
+  return std::clamp<Duration>(kRestPerWork * (Now() - began - waited), kShortestRest, 1s);
 }
 
 // Says whether anything is queued. Adds the time it spent waiting for uploads to `waited`.
@@ -94,7 +106,6 @@ void Persister::Persist(const std::string& key, Revision uploaded_before) {
   if (const auto finished = client_.master().Call(rpc::kFinishWork, finish); !finished) {
     LogWarning("recording the upload of {}: {}", key, finished.error().message);
   }
-  changed_ = true;
 }
 
 }  // namespace pcache::jobs

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <condition_variable>
 #include <mutex>
 #include <set>
 #include <string>
@@ -18,6 +20,7 @@ class Persister {
   Persister(client::Client& client, origin::Resolver origins);
 
  private:
+  void NoteChange();
   Duration Step();
   Result<bool> Round(Duration& waited);
   void Persist(const std::string& key, Revision uploaded_before);
@@ -25,11 +28,12 @@ class Persister {
   client::Client& client_;
   const origin::Resolver origins_;
 
-  std::mutex mutex_;
-  std::set<std::string> in_flight_;   // Guarded by mutex_.
-  std::atomic<bool> changed_ = true;  // Since the last round began.
+  std::mutex mutex_;  // Guards the two below.
+  std::set<std::string> in_flight_;
+  bool changed_ = true;  // Since the last round began.
+  std::condition_variable has_changed_;
   std::atomic<bool> origin_down_ = false;
-  Instant next_round_;
+  Instant next_round_;  // The rounds' own.
 
   ThreadPool pool_;
   client::Client::Subscription subscription_;
