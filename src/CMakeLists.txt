@@ -3,11 +3,14 @@ pcache_layer(base fmt::fmt spdlog::spdlog Threads::Threads PkgConfig::isal PkgCo
 pcache_layer(store pcache_base ${ROCKSDB_LIBRARY})
 pcache_layer(origin pcache_base CURL::libcurl OpenSSL::Crypto pugixml::pugixml
              nlohmann_json::nlohmann_json)
-pcache_layer(rpc pcache_base pcache_proto)
+pcache_layer(rpc pcache_base pcache_proto OpenSSL::SSL)
+pcache_layer(placement pcache_base)
 
-pcache_layer(client pcache_rpc)
-pcache_layer(master pcache_rpc pcache_store pcache_origin PkgConfig::zstd)
-pcache_layer(worker pcache_rpc pcache_origin)
+pcache_layer(cluster pcache_rpc pcache_placement)
+
+pcache_layer(client pcache_cluster)
+pcache_layer(master pcache_cluster pcache_store pcache_origin PkgConfig::zstd)
+pcache_layer(worker pcache_cluster pcache_origin)
 
 pcache_layer(jobs pcache_client pcache_origin)
 pcache_layer(fuse pcache_client)

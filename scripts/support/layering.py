@@ -8,7 +8,8 @@ from pathlib import Path
 # Lowest first. Folders in one layer do not include each other.
 LAYERS = [
     {"base"},
-    {"store", "origin", "rpc", "proto"},
+    {"store", "origin", "rpc", "placement", "proto"},
+    {"cluster"},
     {"client", "master", "worker"},
     {"jobs"},
     {"fuse"},

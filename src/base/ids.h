@@ -11,6 +11,7 @@ namespace pcache {
 using Ino = uint64_t;
 using LinkId = uint64_t;
 using LeaseId = uint64_t;
+using WorkerId = uint64_t;
 using Revision = uint64_t;
 
 // Names bytes that never change. All zeros means "no blob".
@@ -18,7 +19,7 @@ struct BlobId {
   uint64_t high = 0;
   uint64_t low = 0;
 
-  // For a blob that a client writes.
+  // A client's blobs have ids that say more; see base/written_blob.h.
   [[nodiscard]] static BlobId Random();
   // For one version of an object that was found in an origin.
   [[nodiscard]] static BlobId OfObject(LinkId link, std::string_view key, std::string_view version);

@@ -39,6 +39,9 @@ enum class Code : uint8_t {
   kUnsupported = 25,
   kCrossLink = 26,
   kLoop = 27,
+  // A server or the store gave no answer, so the request may or may not have run. Another server
+  // may do better, which is not so when the trouble is the origin's.
+  kUnreachable = 28,
 };
 
 struct Error {

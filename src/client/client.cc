@@ -92,16 +92,16 @@ Result<std::vector<Residency>> ConnectedClient::GetResidency(std::span<const Nod
   return MeasureResidency(worker(), nodes);
 }
 
-Status ConnectedClient::Warm(const NodeRef& file, ByteRange range) {
-  return WarmContent(worker(), PCACHE_TRY(Current(file))->inode.content(), range);
+Status ConnectedClient::Warm(const NodeRef& file, ByteRange range, uint32_t replicas) {
+  return WarmContent(worker(), PCACHE_TRY(Current(file))->inode.content(), range, replicas);
 }
 
 Result<uint64_t> ConnectedClient::Evict(const NodeRef& file) {
   return EvictContent(worker(), PCACHE_TRY(Current(file))->inode.content());
 }
 
-Status ConnectedClient::SetPinned(const NodeRef& file, bool pinned) {
-  return PinContent(worker(), PCACHE_TRY(Current(file))->inode, pinned);
+Status ConnectedClient::SetPinned(const NodeRef& file, bool pinned, uint32_t replicas) {
+  return PinContent(worker(), PCACHE_TRY(Current(file))->inode, pinned, replicas);
 }
 
 Result<pb::Backlog> ConnectedClient::GetBacklog(const NodeRef& node, const BacklogQuery& query) {
@@ -126,7 +126,7 @@ Result<Space> ConnectedClient::GetSpace() {
   return Space{status.capacity_bytes(), status.capacity_bytes() - taken};
 }
 
-Client::ContentReader ConnectedClient::ReadContent(const pb::Content& content) {
+LinkClient::ContentReader ConnectedClient::ReadContent(const pb::Content& content) {
   auto reader = std::make_shared<Reader>(worker(), services_.max_ahead_bytes, true);
   return [&content, reader, extents = rpc::ExtentsOf(content)](uint64_t offset,
                                                                ByteBuffer out) -> Status {
@@ -138,8 +138,8 @@ Client::ContentReader ConnectedClient::ReadContent(const pb::Content& content) {
   };
 }
 
-Result<std::unique_ptr<Client>> Connect(rpc::Channel& master, rpc::Channel& worker,
-                                        const Options& options) {
+Result<std::unique_ptr<LinkClient>> Connect(rpc::Channel& master, rpc::Channel& worker,
+                                            const Options& options) {
   const uint64_t cache_bytes = PCACHE_TRY(worker.Call(rpc::kWorkerStatus, {})).capacity_bytes();
   const pb::OpenLeaseReply opened = PCACHE_TRY(master.Call(rpc::kOpenLease, {}));
   return std::make_unique<ConnectedClient>(master, worker, opened, cache_bytes, options);

@@ -110,12 +110,12 @@ class Client {
 
   [[nodiscard]] virtual Result<std::vector<Residency>> GetResidency(
       std::span<const NodeRef> files) = 0;
-  // Returns once that part of the file is cached.
-  [[nodiscard]] virtual Status Warm(const NodeRef& file, ByteRange range) = 0;
+  // Returns once that part of the file is cached, in a cluster on `replicas` workers or all.
+  [[nodiscard]] virtual Status Warm(const NodeRef& file, ByteRange range, uint32_t replicas) = 0;
   // Returns the bytes freed. Dirty and pinned data stays.
   [[nodiscard]] virtual Result<uint64_t> Evict(const NodeRef& file) = 0;
   // Keeps the file's present bytes from eviction. It does not fetch them.
-  [[nodiscard]] virtual Status SetPinned(const NodeRef& file, bool pinned) = 0;
+  [[nodiscard]] virtual Status SetPinned(const NodeRef& file, bool pinned, uint32_t replicas) = 0;
   // Lists one directory from the origin again, now.
   [[nodiscard]] virtual Status Refresh(const NodeRef& directory) = 0;
   // What the origin still lacks at or under any node. Hurrying first commits this client's writes.
@@ -123,18 +123,23 @@ class Client {
                                                        const BacklogQuery& query) = 0;
   [[nodiscard]] virtual Result<Space> GetSpace() = 0;
 
-  // For jobs, which work below the namespace.
-
-  // A reader of exactly this content, with read-ahead. `content` must outlive it. Thread-safe.
-  using ContentReader = std::function<Status(uint64_t offset, ByteBuffer out)>;
-  [[nodiscard]] virtual ContentReader ReadContent(const pb::Content& content) = 0;
-  [[nodiscard]] virtual LeaseId lease() const = 0;
+  // For jobs and reports, which work below the namespace.
   [[nodiscard]] virtual rpc::Channel& master() = 0;
   [[nodiscard]] virtual rpc::Channel& worker() = 0;
 };
 
+// A client of one link. A cluster's client is made of these; see client/namespace.h.
+class LinkClient : public Client {
+ public:
+  // A reader of exactly this content, with read-ahead. `content` must outlive it. Thread-safe.
+  using ContentReader = std::function<Status(uint64_t offset, ByteBuffer out)>;
+  [[nodiscard]] virtual ContentReader ReadContent(const pb::Content& content) = 0;
+  [[nodiscard]] virtual LeaseId lease() const = 0;
+};
+
 // The channels must outlive the client.
-[[nodiscard]] Result<std::unique_ptr<Client>> Connect(rpc::Channel& master, rpc::Channel& worker,
-                                                      const Options& options);
+[[nodiscard]] Result<std::unique_ptr<LinkClient>> Connect(rpc::Channel& master,
+                                                          rpc::Channel& worker,
+                                                          const Options& options);
 
 }  // namespace pcache::client

@@ -9,7 +9,7 @@ namespace pcache::client {
 
 // The Client. Its parts do the work; client.cc keeps them alive, and names.cc has the namespace
 // calls.
-class ConnectedClient final : public Client {
+class ConnectedClient final : public LinkClient {
  public:
   ConnectedClient(rpc::Channel& master, rpc::Channel& worker, const pb::OpenLeaseReply& opened,
                   uint64_t cache_bytes, const Options& options);
@@ -66,9 +66,9 @@ class ConnectedClient final : public Client {
   }
 
   Result<std::vector<Residency>> GetResidency(std::span<const NodeRef> files) override;
-  Status Warm(const NodeRef& file, ByteRange range) override;
+  Status Warm(const NodeRef& file, ByteRange range, uint32_t replicas) override;
   Result<uint64_t> Evict(const NodeRef& file) override;
-  Status SetPinned(const NodeRef& file, bool pinned) override;
+  Status SetPinned(const NodeRef& file, bool pinned, uint32_t replicas) override;
   Status Refresh(const NodeRef& directory) override { return metadata_.Relist(directory); }
   Result<pb::Backlog> GetBacklog(const NodeRef& node, const BacklogQuery& query) override;
   Result<Space> GetSpace() override;

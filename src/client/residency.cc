@@ -82,7 +82,8 @@ Result<std::vector<Residency>> MeasureResidency(rpc::Channel& worker,
   return result;
 }
 
-Status WarmContent(rpc::Channel& worker, const pb::Content& content, ByteRange range) {
+Status WarmContent(rpc::Channel& worker, const pb::Content& content, ByteRange range,
+                   uint32_t replicas) {
   range.length = std::min(range.length, content.size() - std::min(content.size(), range.offset));
   std::vector<Extent> extents = rpc::ExtentsOf(content).Slice(range);
   std::erase_if(extents, [](const Extent& extent) { return extent.dirty; });
@@ -92,6 +93,7 @@ Status WarmContent(rpc::Channel& worker, const pb::Content& content, ByteRange r
 
   pb::FetchBlobsRequest request;
   request.set_purpose(pb::FetchBlobsRequest::WARM);
+  request.set_replicas(replicas);
   for (size_t i = 0; i < extents.size(); ++i) {
     // What the base has already is asked for too, so that it counts as wanted.
     if (IsInBase(extents[i], content.base()) || answers[i].cached_bytes < extents[i].length) {
@@ -108,9 +110,11 @@ Result<uint64_t> EvictContent(rpc::Channel& worker, const pb::Content& content) 
   return PCACHE_TRY(worker.Call(rpc::kEvictBlobs, request)).evicted_bytes();
 }
 
-Status PinContent(rpc::Channel& worker, const pb::Inode& file, bool pinned) {
+Status PinContent(rpc::Channel& worker, const pb::Inode& file, bool pinned, uint32_t replicas) {
   pb::PinBlobsRequest request;
   request.set_owner(file.ino());
+  request.set_size(file.content().size());
+  request.set_replicas(replicas);
   if (pinned) {
     for (const BlobId blob : rpc::AllBlobs(file.content())) request.add_ids(blob.bytes());
   }

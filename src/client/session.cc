@@ -25,7 +25,7 @@ Status Session::Renew(Revision seen, const std::vector<Ino>& held) {
   request.set_lease(lease());
   request.set_seen_revision(seen);
   request.mutable_held()->Add(held.begin(), held.end());
-  Result<pb::Empty> renewed = master_.Call(rpc::kRenewLease, request);
+  Result<pb::RenewLeaseReply> renewed = master_.Call(rpc::kRenewLease, request);
   if (Is(renewed, Code::kLeaseExpired)) return Replace(request.lease());
   PCACHE_TRY(std::move(renewed));
   return {};

@@ -20,6 +20,7 @@ struct NodeRef {
   Ino ino = 0;
   Ino parent = 0;  // 0 for the root.
   std::string name;
+  LinkId link = 0;  // 0 for a directory above the links. A client of one link ignores it.
 };
 
 struct Attributes {

@@ -54,7 +54,7 @@ class CacheJob {
 
   Status Unpin() {
     return ForEachFile([&](const WalkEntry& file) -> Status {
-      PCACHE_TRY(client_.SetPinned(file.node.ref, false));
+      PCACHE_TRY(client_.SetPinned(file.node.ref, false, 0));
       tally_.AddDone(1, file.node.attributes.data_bytes);
       return {};
     });
@@ -170,7 +170,7 @@ class CacheJob {
     const uint64_t size = file.attributes.size;
     for (uint64_t offset = 0; offset < size; offset += kWarmStepBytes) {
       const ByteRange step{.offset = offset, .length = std::min(kWarmStepBytes, size - offset)};
-      PCACHE_TRY(client_.Warm(file.ref, step));
+      PCACHE_TRY(client_.Warm(file.ref, step, job_.replicas()));
       tally_.AddDone(0, step.length);
     }
     tally_.AddDone(1, 0);
@@ -180,9 +180,10 @@ class CacheJob {
   // Pinned first, so that its start is not evicted while its end is fetched.
   Status PinFile(const client::Node& file) {
     const bool was_pinned = PCACHE_TRY(ResidencyOf(file)).pinned;
-    PCACHE_TRY(client_.SetPinned(file.ref, true));
+    PCACHE_TRY(client_.SetPinned(file.ref, true, job_.replicas()));
     Status warmed = WarmFile(file);
-    if (Is(warmed, Code::kNoSpace) && !was_pinned) PCACHE_TRY(client_.SetPinned(file.ref, false));
+    if (Is(warmed, Code::kNoSpace) && !was_pinned)
+      PCACHE_TRY(client_.SetPinned(file.ref, false, 0));
     return warmed;
   }
 

@@ -23,7 +23,8 @@ bool ChangesPins(pb::Job::Kind kind) { return kind == pb::Job::PIN || kind == pb
 
 class TableRunner final : public Runner {
  public:
-  explicit TableRunner(client::Client& client) : client_(client) {}
+  TableRunner(client::Client& client, std::function<LeaseId()> lease)
+      : client_(client), lease_(std::move(lease)) {}
 
   ~TableRunner() override {
     const std::scoped_lock lock(mutex_);
@@ -69,7 +70,7 @@ class TableRunner final : public Runner {
   Status Run(uint64_t id) {
     pb::JobRef claim;
     claim.set_id(id);
-    claim.set_lease(client_.lease());
+    claim.set_lease(lease_());
     const pb::Job job = PCACHE_TRY(client_.master().Call(rpc::kClaimJob, claim));
 
     Tally tally;
@@ -101,6 +102,7 @@ class TableRunner final : public Runner {
   }
 
   client::Client& client_;
+  const std::function<LeaseId()> lease_;
   std::mutex mutex_;  // Guards the next two.
   std::map<uint64_t, pb::Job::Kind> running_;
   bool stopping_ = false;  // The scheduler is destroyed before the jobs that would wake it.
@@ -110,14 +112,15 @@ class TableRunner final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> StartRunner(client::Client& client) {
-  return std::make_unique<TableRunner>(client);
+std::unique_ptr<Runner> StartRunner(client::Client& client, std::function<LeaseId()> lease) {
+  return std::make_unique<TableRunner>(client, std::move(lease));
 }
 
-Result<pb::Job> Submit(rpc::Channel& master, pb::Job::Kind kind,
-                       std::span<const std::string> paths) {
+Result<pb::Job> Submit(rpc::Channel& master, pb::Job::Kind kind, std::span<const std::string> paths,
+                       uint32_t replicas) {
   pb::DraftJobRequest draft;
   draft.set_kind(kind);
+  draft.set_replicas(replicas);
   pb::JobRef ref;
   ref.set_id(PCACHE_TRY(master.Call(rpc::kDraftJob, draft)).id());
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -19,11 +20,12 @@ class Runner {
   virtual void Wake() = 0;
 };
 
-// `client` must outlive the result.
-[[nodiscard]] std::unique_ptr<Runner> StartRunner(client::Client& client);
+// `lease` names the one that fences its work. `client` must outlive the result.
+[[nodiscard]] std::unique_ptr<Runner> StartRunner(client::Client& client,
+                                                  std::function<LeaseId()> lease);
 
 // Queues a job on any number of paths in the namespace. It survives a power failure from then on.
 [[nodiscard]] Result<pb::Job> Submit(rpc::Channel& master, pb::Job::Kind kind,
-                                     std::span<const std::string> paths);
+                                     std::span<const std::string> paths, uint32_t replicas = 0);
 
 }  // namespace pcache::jobs

@@ -16,7 +16,7 @@ class Upkeep {
 
 // First rolls back the files whose unsynced bytes did not survive, so call it before serving
 // anyone. `client` must outlive the result.
-[[nodiscard]] Result<std::unique_ptr<Upkeep>> StartUpkeep(client::Client& client,
+[[nodiscard]] Result<std::unique_ptr<Upkeep>> StartUpkeep(client::LinkClient& client,
                                                           const origin::Resolver& origins);
 
 }  // namespace pcache::jobs

@@ -43,6 +43,7 @@ class JobTable {
     pb::Job job;
     job.set_format(kJobFormat);
     job.set_kind(request.kind());
+    job.set_replicas(request.replicas());
     job.set_created_ns(clock_.NowNs());
     while (true) {
       const store::Record last =

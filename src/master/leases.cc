@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/written_blob.h"
 #include "master/keys.h"
 #include "master/transact.h"
 
@@ -23,7 +24,7 @@ Status EndLease(Context& context, LeaseId lease) {
 
 Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& /*request*/) {
   pb::OpenLeaseReply reply;
-  reply.set_lease(Random64() | 1);
+  reply.set_lease(MakeLease(context.link.number(), Random64()));
   reply.set_ttl_ns(context.lease_ttl.count());
   *reply.mutable_link() = context.link;
   reply.set_revision(PCACHE_TRY(Transact(context, [&](Tree& tree) {
@@ -36,16 +37,19 @@ Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& /*reques
   return reply;
 }
 
-Result<pb::Empty> RenewLease(Context& context, const pb::RenewLeaseRequest& request) {
+Result<pb::RenewLeaseReply> RenewLease(Context& context, const pb::RenewLeaseRequest& request) {
   PCACHE_TRY(Transact(context, [&](Tree& tree) -> Status {
     PCACHE_TRY(CheckLease(tree.txn(), request.lease()));
     pb::LeaseState state;
     state.set_seen_revision(request.seen_revision());
     *state.mutable_held() = request.held();
+    *state.mutable_blobs() = request.blobs();
     tree.txn().Put(keys::LeaseState(request.lease()), state);
     return {};
   }));
-  return pb::Empty();
+  pb::RenewLeaseReply reply;
+  *reply.mutable_link() = context.link;
+  return reply;
 }
 
 Result<pb::Empty> CloseLease(Context& context, const pb::Caller& caller) {

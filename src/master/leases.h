@@ -10,7 +10,8 @@
 namespace pcache::master {
 
 [[nodiscard]] Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& request);
-[[nodiscard]] Result<pb::Empty> RenewLease(Context& context, const pb::RenewLeaseRequest& request);
+[[nodiscard]] Result<pb::RenewLeaseReply> RenewLease(Context& context,
+                                                     const pb::RenewLeaseRequest& request);
 [[nodiscard]] Result<pb::Empty> CloseLease(Context& context, const pb::Caller& caller);
 
 [[nodiscard]] Status EndAllLeases(Context& context);

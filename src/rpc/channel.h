@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/bytes.h"
+#include "base/ids.h"
 #include "base/result.h"
 #include "base/unique_fd.h"
 
@@ -26,10 +27,14 @@ struct Payload {
   ByteBuffer reply;       // The caller's room for bytes from the server.
   size_t reply_size = 0;  // How much of that room the server filled.
   UniqueFd descriptor;    // From the server to a caller on its node.
+  LinkId link = 0;        // That a cluster's master is asked about; 0 for the cluster itself.
+  // Set by the server's transport: the key that the caller proved it holds. Empty for one who has
+  // the cluster's secret, is in this process, or is on a one-node daemon's socket.
+  std::string_view access_key;
 };
 
 // The way to a server, in this process or another. Thread-safe; calls block and honour CancelScope.
-// A server that cannot be reached is kUnavailable, and the call may or may not have run.
+// A server that cannot be reached is kUnreachable, and the call may or may not have run.
 class Channel {
  public:
   virtual ~Channel() = default;

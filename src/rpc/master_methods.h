@@ -7,7 +7,7 @@
 namespace pcache::rpc {
 
 inline constexpr Method<pb::Empty, pb::OpenLeaseReply> kOpenLease{1};
-inline constexpr Method<pb::RenewLeaseRequest, pb::Empty> kRenewLease{2};
+inline constexpr Method<pb::RenewLeaseRequest, pb::RenewLeaseReply> kRenewLease{2};
 inline constexpr Method<pb::Caller, pb::Empty> kCloseLease{3};
 inline constexpr Method<pb::WatchRequest, pb::WatchReply> kWatch{4};
 inline constexpr Method<pb::Empty, pb::Empty> kSyncStore{5};

@@ -8,8 +8,8 @@ namespace pcache::rpc {
 
 inline constexpr Method<pb::ReadBlobRequest, pb::ReadBlobReply> kReadBlob{200};
 inline constexpr Method<pb::FetchBlobsRequest, pb::FetchBlobsReply> kFetchBlobs{201};
-inline constexpr Method<pb::AppendBlobRequest, pb::Empty> kAppendBlob{202};
-inline constexpr Method<pb::FlushBlobsRequest, pb::Empty> kFlushBlobs{203};
+inline constexpr Method<pb::AppendBlobRequest, pb::AppendBlobReply> kAppendBlob{202};
+inline constexpr Method<pb::FlushBlobsRequest, pb::FlushBlobsReply> kFlushBlobs{203};
 inline constexpr Method<pb::BlobIds, pb::Empty> kSealBlobs{204};
 inline constexpr Method<pb::BorrowBlobRequest, pb::Loan> kBorrowBlob{205};
 inline constexpr Method<pb::Loan, pb::Empty> kReturnBlob{206};

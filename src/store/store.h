@@ -69,6 +69,11 @@ struct Changes {
   bool more = false;      // The store is already past `through`.
 };
 
+struct Usage {
+  uint64_t used_bytes = 0;
+  uint64_t quota_bytes = 0;  // Past which commits fail with kNoSpace; 0 if there is none.
+};
+
 // An ordered, versioned map: all the state that masters have. Thread-safe.
 class Store {
  public:
@@ -87,8 +92,15 @@ class Store {
   [[nodiscard]] virtual Status Sync() = 0;
 
   // About `limit` changes after revision `after`, waiting up to `wait` if there are none.
-  // Fails with kStale if history no longer reaches back that far, or `after` is in the future.
+  // Sees every commit that had returned before the call. Fails with kStale if history no longer
+  // reaches back that far, or `after` is in the future.
   [[nodiscard]] virtual Result<Changes> Watch(Revision after, size_t limit, Duration wait) = 0;
+
+  [[nodiscard]] virtual Result<Usage> Measure() { return Usage(); }
+
+  // Frees the room that history takes, if the engine does not by itself. One process should call it
+  // every few seconds.
+  [[nodiscard]] virtual Status Maintain() { return {}; }
 };
 
 // The first key after all those that start with `prefix`, which must have a byte below 0xff.

@@ -105,18 +105,18 @@ class Service final : public Worker {
     return reply;
   }
 
-  Result<pb::Empty> Append(const pb::AppendBlobRequest& request, rpc::Payload& payload) {
+  Result<pb::AppendBlobReply> Append(const pb::AppendBlobRequest& request, rpc::Payload& payload) {
     const BlobId id = PCACHE_TRY(ParseId(request.id()));
     PCACHE_TRY(CheckExtent(request.offset(), payload.request.size()));
-    if (payload.request.empty()) return pb::Empty();
+    if (payload.request.empty()) return {};
     PCACHE_TRY(cache_.Append(id, request.offset(), payload.request, request.lease()));
-    return pb::Empty();
+    return {};
   }
 
-  Result<pb::Empty> Flush(const pb::FlushBlobsRequest& request) {
+  Result<pb::FlushBlobsReply> Flush(const pb::FlushBlobsRequest& request) {
     const std::vector<BlobId> ids = PCACHE_TRY(ParseIds(request.ids()));
     PCACHE_TRY(cache_.Flush(ids, request.durable()));
-    return pb::Empty();
+    return {};
   }
 
   Result<pb::Empty> Seal(const pb::BlobIds& request) {

@@ -61,8 +61,8 @@ Result<std::unique_ptr<Daemon>> Daemon::Start(MountPlan plan, StateDirectory& st
   daemon->ServeControlMethods();
   daemon->node_ =
       PCACHE_TRY(Node::Start(state, settled.node, daemon->origin_, daemon->dispatcher_));
-  client::Client& client = daemon->node_->client();
-  daemon->runner_ = jobs::StartRunner(client);
+  client::LinkClient& client = daemon->node_->client();
+  daemon->runner_ = jobs::StartRunner(client, [&client] { return client.lease(); });
 
   // Held until the mount is in place, so that early callers wait rather than find none.
   const std::scoped_lock lock(daemon->mount_mutex_);

@@ -52,7 +52,7 @@ class Node {
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
 
-  [[nodiscard]] client::Client& client() const { return *client_; }
+  [[nodiscard]] client::LinkClient& client() const { return *client_; }
 
   // Saves the settings in the state directory. Call it before anything is written.
   [[nodiscard]] Status RecordStart();
@@ -68,7 +68,7 @@ class Node {
   std::unique_ptr<store::Store> store_;
   std::unique_ptr<master::Master> master_;
   std::unique_ptr<worker::Worker> worker_;
-  std::unique_ptr<client::Client> client_;
+  std::unique_ptr<client::LinkClient> client_;
   std::unique_ptr<jobs::Upkeep> upkeep_;
 };
 

@@ -28,7 +28,7 @@ Result<bool> IsIntact(rpc::Channel& worker, const pb::Content& content, Audit oc
 
 }  // namespace
 
-Status AuditDirtyFiles(client::Client& client, Audit occasion) {
+Status AuditDirtyFiles(client::LinkClient& client, Audit occasion) {
   const bool restarted = occasion == Audit::kAfterRestart;
   // A disk that failed to open may come back, and its bytes with it.
   bool all_disks_work = true;

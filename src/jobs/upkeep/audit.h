@@ -10,6 +10,6 @@ enum class Audit : uint8_t {
 };
 
 // Checks that the worker has every file's dirty bytes, and reports the files for which it does not.
-[[nodiscard]] Status AuditDirtyFiles(client::Client& client, Audit occasion);
+[[nodiscard]] Status AuditDirtyFiles(client::LinkClient& client, Audit occasion);
 
 }  // namespace pcache::jobs

@@ -17,7 +17,7 @@ constexpr int kRestPerWork = 10;
 
 }  // namespace
 
-Persister::Persister(client::Client& client, origin::Resolver origins)
+Persister::Persister(client::LinkClient& client, origin::Resolver origins)
     : client_(client),
       origins_(std::move(origins)),
       pool_("persist", kParallelUploads, kParallelUploads),

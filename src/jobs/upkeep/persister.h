@@ -17,7 +17,7 @@ namespace pcache::jobs {
 // one piece of work for a key at a time.
 class Persister {
  public:
-  Persister(client::Client& client, origin::Resolver origins);
+  Persister(client::LinkClient& client, origin::Resolver origins);
 
  private:
   void NoteChange();
@@ -25,7 +25,7 @@ class Persister {
   Result<bool> Round(Duration& waited);
   void Persist(const std::string& key, Revision uploaded_before);
 
-  client::Client& client_;
+  client::LinkClient& client_;
   const origin::Resolver origins_;
 
   std::mutex mutex_;  // Guards the two below.

@@ -54,7 +54,7 @@ Result<Outcome> ExplainRefusal(origin::Origin& origin, const pb::Work& work, con
   return std::unexpected(refusal);
 }
 
-Result<origin::Object> PutContent(client::Client& client, origin::Origin& origin,
+Result<origin::Object> PutContent(client::LinkClient& client, origin::Origin& origin,
                                   const pb::Work& work) {
   const pb::Content& content = work.content();
   origin::Upload upload{
@@ -90,14 +90,15 @@ Outcome SourceLost(const pb::Work& work) {
 
 // Were the upload to land and the power to fail before that is recorded, unsynced bytes would be
 // rolled back, and the good object replaced by an older one. A sick disk must not stop the upload.
-void SyncDirtyBytes(client::Client& client, const pb::Content& content) {
+void SyncDirtyBytes(client::LinkClient& client, const pb::Content& content) {
   pb::FlushBlobsRequest flush;
   flush.set_durable(true);
   for (const BlobId blob : rpc::DirtyBlobs(content)) flush.add_ids(blob.bytes());
   if (!flush.ids().empty()) std::ignore = client.worker().Call(rpc::kFlushBlobs, flush);
 }
 
-Result<Outcome> UploadFile(client::Client& client, origin::Origin& origin, const pb::Work& work) {
+Result<Outcome> UploadFile(client::LinkClient& client, origin::Origin& origin,
+                           const pb::Work& work) {
   if (auto outcome = PCACHE_TRY(ResolveEarlierAttempts(origin, work))) return std::move(*outcome);
   SyncDirtyBytes(client, work.content());
   const Result<origin::Object> stored = PutContent(client, origin, work);
@@ -107,7 +108,7 @@ Result<Outcome> UploadFile(client::Client& client, origin::Origin& origin, const
   return PCACHE_TRY(Investigate(origin, work)).value_or(SourceLost(work));
 }
 
-Result<Outcome> PreserveObject(client::Client& client, origin::Origin& origin,
+Result<Outcome> PreserveObject(client::LinkClient& client, origin::Origin& origin,
                                const pb::Work& work) {
   Result<origin::Object> copy = PutContent(client, origin, work);
   Outcome outcome = SourceLost(work);
@@ -139,7 +140,7 @@ Result<Outcome> DeleteObject(origin::Origin& origin, const pb::Work& work) {
 
 }  // namespace
 
-Result<pb::FinishWorkRequest> Transfer(client::Client& client, origin::Origin& origin,
+Result<pb::FinishWorkRequest> Transfer(client::LinkClient& client, origin::Origin& origin,
                                        const pb::Work& work) {
   switch (work.action()) {
     case pb::Work::UPLOAD:

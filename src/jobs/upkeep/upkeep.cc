@@ -14,7 +14,7 @@ constexpr Duration kCollectInterval = 250ms;
 
 class StandingJobs final : public Upkeep {
  public:
-  StandingJobs(client::Client& client, const origin::Resolver& origins)
+  StandingJobs(client::LinkClient& client, const origin::Resolver& origins)
       : client_(client),
         persister_(client, origins),
         collector_("collect", [this] { return Step(); }) {}
@@ -44,7 +44,7 @@ class StandingJobs final : public Upkeep {
     return {};
   }
 
-  client::Client& client_;
+  client::LinkClient& client_;
   uint64_t damaged_ = 0;  // Dirty blobs, as of the last audit.
   Persister persister_;
   Periodic collector_;
@@ -52,7 +52,7 @@ class StandingJobs final : public Upkeep {
 
 }  // namespace
 
-Result<std::unique_ptr<Upkeep>> StartUpkeep(client::Client& client,
+Result<std::unique_ptr<Upkeep>> StartUpkeep(client::LinkClient& client,
                                             const origin::Resolver& origins) {
   PCACHE_TRY(AuditDirtyFiles(client, Audit::kAfterRestart));
   return std::make_unique<StandingJobs>(client, origins);

@@ -64,9 +64,9 @@ class TestNode {
   void StartUpkeep() { upkeep_ = Must(jobs::StartUpkeep(*client_, resolver())); }
   void StopUpkeep() { upkeep_.reset(); }
 
-  [[nodiscard]] client::Client& client() { return *client_; }
+  [[nodiscard]] client::LinkClient& client() { return *client_; }
   [[nodiscard]] rpc::Dispatcher& dispatcher() { return *dispatcher_; }
-  [[nodiscard]] std::unique_ptr<client::Client> NewClient() {
+  [[nodiscard]] std::unique_ptr<client::LinkClient> NewClient() {
     return Must(client::Connect(*dispatcher_, *dispatcher_, {}));
   }
 
@@ -99,7 +99,7 @@ class TestNode {
   std::unique_ptr<rpc::Dispatcher> dispatcher_;
   std::unique_ptr<master::Master> master_;
   std::unique_ptr<worker::Worker> worker_;
-  std::unique_ptr<client::Client> client_;
+  std::unique_ptr<client::LinkClient> client_;
   std::unique_ptr<jobs::Upkeep> upkeep_;
 };
 

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/clock.h"
+#include "rpc/credential.h"
+#include "rpc/socket.h"
+
+// A cluster's connections. Both ends prove that they hold the credential before any call, on
+// loopback too, and every frame has a checksum. docs/formats/wire.md has the bytes.
+namespace pcache::rpc {
+
+inline constexpr uint16_t kDefaultPort = 7473;
+
+// HOST, HOST:PORT or [IPV6]:PORT, as HOST:PORT. Fails with kInvalid, naming what is wrong.
+[[nodiscard]] Result<std::string> NormaliseAddress(std::string_view address);
+
+// Bound sockets, which nobody answers yet: a server has to know its addresses before it can start.
+class Listeners {
+ public:
+  virtual ~Listeners() = default;
+
+  // With the ports that were chosen for port 0. A wildcard host stays one.
+  [[nodiscard]] virtual std::vector<std::string> addresses() const = 0;
+};
+
+// `socket_path`, unless empty, adds a Unix socket for this user and root, which can pass
+// descriptors.
+[[nodiscard]] Result<std::unique_ptr<Listeners>> Bind(const std::vector<std::string>& addresses,
+                                                      const std::string& socket_path);
+
+struct ServeOptions {
+  std::string cluster;  // Its name.
+  std::string secret;
+  bool tls = false;  // On every TCP connection.
+};
+
+// A malformed, oversized or unauthenticated frame closes that connection and nothing else.
+[[nodiscard]] Result<std::unique_ptr<Server>> Serve(std::unique_ptr<Listeners> listeners,
+                                                    const ServeOptions& options,
+                                                    Dispatcher& dispatcher);
+
+struct DialOptions {
+  Credential credential;
+  std::string cluster;       // A server of any other is refused by name. Empty takes any.
+  bool require_tls = false;  // Otherwise it is the server's choice.
+  // A server says that it is still at work on a long call, so one that is silent for this long is
+  // paused, cut off or dead.
+  Duration silence = 2s;
+};
+
+// The way to one server. Connects when called, and spreads calls over the addresses that work. An
+// address that starts with '/' is a Unix socket, which is preferred for as long as it works.
+// A wrong credential is kDenied; another cluster or an incompatible version, kUnsupported.
+[[nodiscard]] std::shared_ptr<Channel> Dial(std::vector<std::string> addresses,
+                                            const DialOptions& options);
+
+}  // namespace pcache::rpc
