@@ -81,6 +81,21 @@ install_s3_server() {
   PATH=$PATH:$cache/moto/bin
 }
 
+# Unpacks the distribution's programs, because installing its package would also start a service.
+install_etcd() {
+  command -v etcd >/dev/null && command -v etcdctl >/dev/null && return
+  say "Unpacking etcd"
+  local packages package
+  packages=$(mktemp -d)
+  if (cd "$packages" && apt-get -qq download etcd-server etcd-client >&2); then
+    for package in "$packages"/*.deb; do dpkg-deb --extract "$package" "$packages"; done
+    install -D -t "$cache/tools/bin" "$packages"/usr/bin/{etcd,etcdctl}
+  else
+    install_debs etcd-server etcd-client
+  fi
+  rm -r "$packages"
+}
+
 # configure PRESET [OPTION...]. The options are defaults for a new build directory only, so that a
 # developer's own settings last.
 configure() {

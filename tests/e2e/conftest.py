@@ -12,13 +12,15 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import Bucket, Mount, Proxy, digest  # noqa: E402
+from support import Bucket, Cluster, Mount, Proxy, digest  # noqa: E402
 from support.mount import run_pcache  # noqa: E402
+from support.netns import namespace_obstacle  # noqa: E402
 from support.s3_server import ACCESS_KEY, REGION, SECRET_KEY, S3Server  # noqa: E402
 
 _REPOSITORY = Path(__file__).resolve().parents[2]
 _BINARY = Path(os.environ.get("PCACHE_BIN", _REPOSITORY / "build/release/bin/pcache")).resolve()
 _MOUNTS = pytest.StashKey[list[Mount]]()
+_CLUSTERS = pytest.StashKey[list[Cluster]]()
 _DAEMON_DEADLINE_SECONDS = 180
 _LONGEST_BYTES_TO_DIFF = 200
 
@@ -63,18 +65,24 @@ def proxy(s3_server: S3Server) -> Iterator[Proxy]:
     assert not proxy.errors, f"a proxy rule raised:\n{proxy.errors[0]}"
 
 
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    directory = Path(tempfile.mkdtemp(prefix="pcache-")).resolve()
+    directory.chmod(0o755)
+    try:
+        yield directory
+    finally:
+        shutil.rmtree(directory, ignore_errors=True)
+
+
 @pytest.fixture
 def scratch() -> Iterator[Path]:
     """Like tmp_path, but short enough to hold sockets, open to other users, and removed."""
-    directory = Path(tempfile.mkdtemp(prefix="pcache-")).resolve()
-    directory.chmod(0o755)
-    yield directory
-    shutil.rmtree(directory, ignore_errors=True)
+    with _scratch() as directory:
+        yield directory
 
 
-@pytest.fixture
-def env(scratch: Path) -> dict[str, str]:
-    """The environment of every pcache process: the server's credentials and a private home."""
+def _environment(scratch: Path) -> dict[str, str]:
     home, runtime = scratch / "home", scratch / "run"
     home.mkdir()
     runtime.mkdir(mode=0o700)
@@ -86,6 +94,12 @@ def env(scratch: Path) -> dict[str, str]:
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
         "AWS_REGION": REGION,
     }
+
+
+@pytest.fixture
+def env(scratch: Path) -> dict[str, str]:
+    """The environment of every pcache process: the server's credentials and a private home."""
+    return _environment(scratch)
 
 
 @pytest.fixture
@@ -133,6 +147,44 @@ def mount(
     assert not any(made.hung for made in mounts), "a daemon outlived its deadline and was killed"
 
 
+def _clusters(request: pytest.FixtureRequest, binary: Path) -> Iterator[Callable[..., Cluster]]:
+    clusters = request.node.stash[_CLUSTERS] = []
+
+    def make(namespaces: bool = False) -> Cluster:
+        if namespaces and (obstacle := namespace_obstacle()):
+            pytest.skip(f"NOT RUN: network namespaces need root, iproute2 and nftables: {obstacle}")
+        home = cleanup.enter_context(_scratch())
+        made = cleanup.enter_context(Cluster(binary, home, _environment(home), namespaces))
+        clusters.append(made)
+        return made
+
+    with contextlib.ExitStack() as cleanup:
+        yield make
+        casualties = [made.casualties() for made in clusters]
+    assert not any(casualties), "processes ended or hung by themselves:\n" + "\n".join(
+        f"--- {name}\n{log}" for each in casualties for name, log in each.items()
+    )
+
+
+@pytest.fixture
+def new_cluster(request: pytest.FixtureRequest, binary: Path) -> Iterator[Callable[..., Cluster]]:
+    """Makes empty clusters: `new_cluster().start(workers=3)`, `new_cluster(namespaces=True)`.
+
+    The test fails if a server or mount of theirs ends, unless it ended that or waited for its end.
+    """
+    if "proxy" in request.fixturenames:
+        request.getfixturevalue("proxy")  # Asking now makes it outlive the clusters.
+    yield from _clusters(request, binary)
+
+
+@pytest.fixture(scope="module")
+def new_shared_cluster(
+    request: pytest.FixtureRequest, binary: Path
+) -> Iterator[Callable[..., Cluster]]:
+    """The same, for a fixture that a module's tests share."""
+    yield from _clusters(request, binary)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item):
     """Adds the daemons' logs to the report of a failed test."""
@@ -140,6 +192,9 @@ def pytest_runtest_makereport(item: pytest.Item):
     if report.failed:
         for made in item.stash.get(_MOUNTS, []):
             report.sections.append((f"log of the daemon at {made.path}", made.log_tail()))
+        clusters = [made for node in item.listchain() for made in node.stash.get(_CLUSTERS, [])]
+        for cluster in clusters:
+            report.sections += [(f"log of {name}", log) for name, log in cluster.logs().items()]
     return report
 
 

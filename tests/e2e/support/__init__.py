@@ -1,6 +1,7 @@
-"""What the end-to-end tests share: an S3 server, a fault proxy and real mounts."""
+"""What the end-to-end tests share: an S3 server, a fault proxy, real mounts and clusters."""
 
 from .bucket import Bucket
+from .cluster import Cluster
 from .data import GIB, KIB, MIB, content, digest, read_tree, write_synced, write_tree
 from .mount import Mount
 from .proxy import Proxy, Rule
@@ -12,6 +13,7 @@ __all__ = [
     "KIB",
     "MIB",
     "Bucket",
+    "Cluster",
     "Mount",
     "Proxy",
     "Request",

@@ -6,15 +6,14 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from .waiting import wait_until
+from .watchdog import start_watchdog
 
-_WATCHDOG = Path(__file__).with_name("watchdog.py")
 _LOG_TAIL_LINES = 120
 _SERVER_GRACE_SECONDS = 0.5
 
@@ -42,10 +41,11 @@ def run_pcache(
     check: bool = True,
     timeout: float = 90,
     text: bool = True,
+    launcher: Sequence[str] = (),
     **options: Any,
 ) -> subprocess.CompletedProcess:
     """Runs one command and captures its output. With `check`, it must exit with 0."""
-    command = [str(binary), *map(str, args)]
+    command = [*launcher, str(binary), *map(str, args)]
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     done = subprocess.run(
@@ -62,7 +62,8 @@ class Mount:
     """One `pcache mount`. `mount / "a/b"` is a path inside it.
 
     `source`, `path`, `state`, `flags` and `env` may be changed while it is stopped. A daemon that
-    lives longer than `deadline` seconds is taken for hung, and killed.
+    lives longer than `deadline` seconds is taken for hung, and killed. `launcher` goes before every
+    command, to run it on another host.
     """
 
     def __init__(
@@ -73,8 +74,10 @@ class Mount:
         flags: Sequence[object],
         env: Mapping[str, str],
         deadline: float,
+        launcher: Sequence[str] = (),
     ) -> None:
         self.binary = binary
+        self.launcher = launcher
         self.source = source
         self.flags = list(flags)
         self.env = dict(env)
@@ -111,7 +114,7 @@ class Mount:
         if foreground:
             self._start_in_foreground(args)
         else:
-            run_pcache(self.binary, *args, env=self.env)
+            run_pcache(self.binary, *args, env=self.env, launcher=self.launcher)
             self._watch(self.status()["mount"]["pid"])
         return self
 
@@ -186,7 +189,7 @@ class Mount:
     def run(self, *args: object, **options: Any) -> subprocess.CompletedProcess:
         """Runs `pcache ARGS` against this mount. Options are those of `run_pcache`."""
         env = self.env | {"PCACHE_CLUSTER": str(self.path)}
-        return run_pcache(self.binary, *args, env=env, **options)
+        return run_pcache(self.binary, *args, env=env, launcher=self.launcher, **options)
 
     def json(self, *args: object, **options: Any) -> Any:
         return json.loads(self.run(*args, "--json", **options).stdout)
@@ -221,7 +224,7 @@ class Mount:
         detach(self.path)
         with (self._home / "foreground.log").open("ab") as log:
             self._foreground = subprocess.Popen(
-                [str(self.binary), *map(str, args), "--foreground"],
+                [*self.launcher, str(self.binary), *map(str, args), "--foreground"],
                 env=self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -239,13 +242,7 @@ class Mount:
         # Signals go through a descriptor, so they can never reach a later owner of the number.
         self._pidfd = os.pidfd_open(pid)
         self.pid = pid
-        arguments = [str(self._pidfd), str(self.deadline), self.path]
-        self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", _WATCHDOG, *arguments],
-            stdin=subprocess.PIPE,
-            pass_fds=[self._pidfd],
-            start_new_session=True,
-        )
+        self._watchdog = start_watchdog(self._pidfd, self.deadline, self.path)
 
     def _exits_within(self, seconds: float) -> bool:
         poller = select.poll()

@@ -11,13 +11,18 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.05
 
 
-def wait_until(condition: Callable[[], T], what: str = "the condition", timeout: float = 30) -> T:
+def wait_until(
+    condition: Callable[[], T],
+    what: str = "the condition",
+    timeout: float = 30,
+    poll: float = _POLL_SECONDS,
+) -> T:
     """Returns the first true value of `condition`, or fails after `timeout` seconds."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {timeout} s for {what}")
-        time.sleep(_POLL_SECONDS)
+        time.sleep(poll)
     return value
 
 
