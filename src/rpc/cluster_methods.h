@@ -33,7 +33,7 @@ inline constexpr Method<pb::Key, pb::Empty> kRemoveKey{432};
 
 // Served by every `pcache serve`. Returns at once, and the process stops gracefully.
 inline constexpr Method<pb::Empty, pb::Empty> kStopServer{440};
-// Returns at once.
-inline constexpr Method<pb::Empty, pb::Empty> kPing{441};
+// Returns at once, with the server's id and run.
+inline constexpr Method<pb::Empty, pb::Worker> kPing{441};
 
 }  // namespace pcache::rpc
