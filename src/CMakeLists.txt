@@ -4,6 +4,7 @@ pcache_layer(store pcache_base ${ROCKSDB_LIBRARY})
 pcache_layer(origin pcache_base CURL::libcurl OpenSSL::Crypto pugixml::pugixml
              nlohmann_json::nlohmann_json)
 pcache_layer(rpc pcache_base pcache_proto OpenSSL::SSL)
+target_compile_definitions(pcache_rpc PRIVATE PCACHE_VERSION="${PROJECT_VERSION}")
 pcache_layer(placement pcache_base)
 
 pcache_layer(cluster pcache_rpc pcache_placement)

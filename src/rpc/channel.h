@@ -3,6 +3,7 @@
 #include <google/protobuf/message_lite.h>
 
 #include <cstdint>
+#include <memory>
 
 #include "base/bytes.h"
 #include "base/ids.h"
@@ -31,6 +32,13 @@ struct Payload {
   // Set by the server's transport: the key that the caller proved it holds. Empty for one who has
   // the cluster's secret, is in this process, or is on a one-node daemon's socket.
   std::string_view access_key;
+  // These too are set by the server's transport, and are right as they stand for a call from inside
+  // the process.
+  bool takes_descriptor = true;  // Over TCP it does not, and one that a handler sets is closed.
+  bool same_machine = true;
+  // Null inside the process. A weak_ptr to it expires when the connection closes. A server leaves
+  // Unix connections open, but a caller closes one on which it abandons a call.
+  std::shared_ptr<const void> connection;
 };
 
 // The way to a server, in this process or another. Thread-safe; calls block and honour CancelScope.

@@ -36,6 +36,10 @@ struct ServeOptions {
   std::string cluster;  // Its name.
   std::string secret;
   bool tls = false;  // On every TCP connection.
+  // For the payloads of calls in progress. Further calls wait, and then fail with kUnavailable.
+  size_t buffer_bytes = 512 * kMiB;
+  // A TCP connection that carries no call for this long is closed, which frees its thread.
+  Duration idle_limit = 30s;
 };
 
 // A malformed, oversized or unauthenticated frame closes that connection and nothing else.
@@ -54,7 +58,8 @@ struct DialOptions {
 
 // The way to one server. Connects when called, and spreads calls over the addresses that work. An
 // address that starts with '/' is a Unix socket, which is preferred for as long as it works.
-// A wrong credential is kDenied; another cluster or an incompatible version, kUnsupported.
+// A wrong credential is kDenied; another cluster, an incompatible version or a lack of the TLS that
+// is required, kUnsupported.
 [[nodiscard]] std::shared_ptr<Channel> Dial(std::vector<std::string> addresses,
                                             const DialOptions& options);
 

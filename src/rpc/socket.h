@@ -18,7 +18,7 @@ class Server {
 [[nodiscard]] Result<std::unique_ptr<Server>> Listen(const std::string& socket_path,
                                                      Dispatcher& dispatcher);
 
-// Fails with kUnavailable if nobody is listening. Connects again by itself after a broken
+// Fails with kUnreachable if nobody is listening. Connects again by itself after a broken
 // connection.
 [[nodiscard]] Result<std::shared_ptr<Channel>> Connect(const std::string& socket_path);
 

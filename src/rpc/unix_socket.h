@@ -10,7 +10,7 @@
 // Non-blocking, close-on-exec Unix stream sockets, at paths of any length.
 namespace pcache::rpc {
 
-// Fails with kUnavailable if nobody is listening.
+// Fails with kUnreachable if nobody is listening.
 [[nodiscard]] Result<UniqueFd> ConnectUnix(const std::string& path);
 
 // Replaces a dead socket. Fails with kExists if `path` is a live one, or is not a socket.
