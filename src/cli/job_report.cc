@@ -110,8 +110,8 @@ Status FollowJob(const Session& session, uint64_t id, bool json) {
   if (Is(job, Code::kInterrupted)) {
     return Fail(Code::kInterrupted, "job {0} goes on; 'pcache job cancel {0}' stops it", id);
   }
-  if (Is(job, Code::kUnavailable)) {
-    return Fail(Code::kUnavailable, "the daemon has stopped; job {} resumes at the next mount", id);
+  if (Is(job, Code::kUnreachable)) {
+    return Fail(Code::kUnreachable, "the daemon has stopped; job {} resumes at the next mount", id);
   }
   if (!job) return std::unexpected(job.error());
 

@@ -55,8 +55,9 @@ Status Session::Invoke(uint32_t method, const rpc::Message& request, pb::Caller&
     const Instant began = Now();
     rpc::Payload none;
     sent = master_.Invoke(method, request, reply, none);
-    // A slow failure is the master's own verdict on the origin, which has had its retries.
-    if (!Is(sent, Code::kUnavailable) || Now() - began > kQuickFailure) break;
+    // A slow failure has had its retries, by the channel among masters or by the master itself.
+    const bool passing = Is(sent, Code::kUnreachable) || Is(sent, Code::kUnavailable);
+    if (!passing || Now() - began > kQuickFailure) break;
   }
   const std::scoped_lock lock(slots_mutex_);
   free_slots_.push_back(caller.slot());

@@ -81,7 +81,9 @@ class TableRunner final : public Runner {
       // A refused report is how a runner learns that its job was cancelled or taken over.
       const Periodic reporter("job-report", [&] {
         const Status reported = Report(job, tally, /*finished=*/false);
-        if (!reported && !Is(reported, Code::kUnavailable) && !Cancelled()) deposed = true;
+        const bool unanswered =
+            Is(reported, Code::kUnreachable) || Is(reported, Code::kUnavailable);
+        if (!reported && !unanswered && !Cancelled()) deposed = true;
         return kJobReportInterval;
       });
       performed = Perform(client_, job, tally);

@@ -1,21 +1,21 @@
 #include "rpc/frame.h"
 
 #include <endian.h>
-#include <poll.h>
-#include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstring>
 
-#include "base/cancel.h"
-#include "base/limits.h"
+#include "base/hash.h"
 
 namespace pcache::rpc {
 namespace {
 
 constexpr std::array<char, 3> kMagic = {'P', 'C', 'R'};
 constexpr uint8_t kWireVersion = 1;
+
+// Small enough that the checksum and the kernel's copy find the bytes in the same cache.
+constexpr size_t kChecksumStride = 256 * kKiB;
+constexpr size_t kKeptMessageBytes = 64 * kKiB;
 
 struct Prefix {
   std::array<char, 3> magic = kMagic;
@@ -26,148 +26,136 @@ struct Prefix {
 };
 static_assert(sizeof(Prefix) == 16);
 
-struct alignas(cmsghdr) DescriptorSpace {
-  std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
-};
-
-// Decides what follows a send or receive that failed with `error_number`: success means try again.
-Status AwaitRetry(int error_number, int socket, int16_t events) {
-  if (error_number != EAGAIN && error_number != EINTR) {
-    return FailErrno(error_number, events == POLLIN ? "receive" : "send");
-  }
-  if (Cancelled()) return Fail(Code::kInterrupted, "interrupted");
-  pollfd wanted{.fd = socket, .events = events};
-  poll(&wanted, 1, static_cast<int>(kCancelPollInterval / 1ms));
-  return {};
+template <typename T>
+ByteBuffer BytesOfValue(T& value) {
+  return std::as_writable_bytes(std::span(&value, 1));
 }
 
-iovec PieceOf(ByteView bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
-
-// Drops the first `bytes` bytes, and any empty pieces after them.
-void Consume(std::span<iovec>& pieces, size_t bytes) {
-  while (!pieces.empty() && bytes >= pieces.front().iov_len) {
-    bytes -= pieces.front().iov_len;
-    pieces = pieces.subspan(1);
-  }
-  if (pieces.empty()) return;
-  pieces.front().iov_base = static_cast<std::byte*>(pieces.front().iov_base) + bytes;
-  pieces.front().iov_len -= bytes;
+// Follows the bytes from `start` on, if there are any, with their checksum.
+void AppendChecksum(std::string& bytes, size_t start) {
+  if (start == bytes.size()) return;
+  uint32_t crc = htole32(Crc32c(AsBytes(bytes).subspan(start)));
+  bytes.append(AsText(BytesOfValue(crc)));
 }
 
-void Attach(int descriptor, DescriptorSpace& space, msghdr& message) {
-  message.msg_control = space.bytes.data();
-  message.msg_controllen = space.bytes.size();
-  cmsghdr* control = CMSG_FIRSTHDR(&message);
-  control->cmsg_level = SOL_SOCKET;
-  control->cmsg_type = SCM_RIGHTS;
-  control->cmsg_len = CMSG_LEN(sizeof(int));
-  std::memcpy(CMSG_DATA(control), &descriptor, sizeof(int));
-}
-
-// Keeps the last descriptor that arrived and closes any others.
-void Detach(msghdr& message, UniqueFd& descriptor) {
-  const cmsghdr* control = CMSG_FIRSTHDR(&message);
-  if (control == nullptr || control->cmsg_type != SCM_RIGHTS) return;
-  for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= control->cmsg_len; at += sizeof(int)) {
-    int fd = -1;
-    std::memcpy(&fd, CMSG_DATA(control) + at, sizeof(int));
-    descriptor.Reset(fd);
-  }
-}
-
-// Without `descriptor`, the kernel discards any that arrive.
-Status ReceiveAll(int socket, std::span<iovec> pieces, UniqueFd* descriptor = nullptr) {
-  Consume(pieces, 0);
-  while (!pieces.empty()) {
-    DescriptorSpace space;
-    msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-    if (descriptor != nullptr) {
-      message.msg_control = space.bytes.data();
-      message.msg_controllen = space.bytes.size();
-    }
-    const ssize_t received = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
-    if (received == 0) return Fail(Code::kUnavailable, "the connection was closed");
-    if (received < 0) {
-      PCACHE_TRY(AwaitRetry(errno, socket, POLLIN));
-      continue;
-    }
-    if (descriptor != nullptr) Detach(message, *descriptor);
-    Consume(pieces, received);
-  }
-  return {};
-}
-
-Status CheckPrefix(const Prefix& prefix) {
+Status CheckPrefix(const Prefix& prefix, const FrameLimits& limits) {
   if (prefix.magic != kMagic) return Fail(Code::kInvalid, "the peer does not speak PCache's RPC");
   if (prefix.version != kWireVersion) {
     return Fail(Code::kUnsupported, "wire version {} met version {}; use one release at both ends",
                 prefix.version, kWireVersion);
   }
-  if (le32toh(prefix.header_bytes) > kMaxHeaderBytes) {
+  if (le32toh(prefix.header_bytes) > limits.header) {
     return Fail(Code::kTooLarge, "a frame header of {} bytes is over the limit of {}",
-                le32toh(prefix.header_bytes), kMaxHeaderBytes);
+                le32toh(prefix.header_bytes), limits.header);
   }
-  return CheckFrameSizes(le32toh(prefix.message_bytes), le32toh(prefix.payload_bytes));
+  return CheckFrameSizes(le32toh(prefix.message_bytes), le32toh(prefix.payload_bytes), limits);
 }
 
 }  // namespace
 
-Status CheckFrameSizes(size_t message_bytes, size_t payload_bytes) {
-  if (message_bytes > kMaxMessageBytes) {
+Status CheckFrameSizes(size_t message_bytes, size_t payload_bytes, const FrameLimits& limits) {
+  if (message_bytes > limits.message) {
     return Fail(Code::kTooLarge, "a message of {} bytes is over the limit of {}", message_bytes,
-                kMaxMessageBytes);
+                limits.message);
   }
-  if (payload_bytes > kMaxPayloadBytes) {
+  if (payload_bytes > limits.payload) {
     return Fail(Code::kTooLarge, "a payload of {} bytes is over the limit of {}", payload_bytes,
-                kMaxPayloadBytes);
+                limits.payload);
   }
   return {};
 }
 
-Status SendFrame(int socket, const pb::FrameHeader& header, std::string_view message,
-                 ByteView payload, int descriptor) {
-  PCACHE_TRY(CheckFrameSizes(message.size(), payload.size()));
-  const std::string header_bytes = header.SerializeAsString();
-  Prefix prefix{.header_bytes = htole32(header_bytes.size()),
-                .message_bytes = htole32(message.size()),
+pb::FrameHeader HeaderOfError(const Error& error, pb::FrameHeader::Kind kind) {
+  pb::FrameHeader header;
+  header.set_kind(kind);
+  header.set_error_code(static_cast<uint32_t>(error.code));
+  header.set_error_message(error.message.substr(0, kMaxHeaderBytes / 2));
+  return header;
+}
+
+Status ErrorIn(const pb::FrameHeader& header) {
+  const uint32_t code = header.error_code();
+  if (code == 0) return {};
+  return Fail(code <= UINT8_MAX ? static_cast<Code>(code) : Code::kInternal, "{}",
+              header.error_message());
+}
+
+Status Connection::Send(const pb::FrameHeader& header, const Message* message, ByteView payload,
+                        int descriptor) {
+  const size_t header_bytes = header.ByteSizeLong();
+  const size_t message_bytes = message != nullptr ? message->ByteSizeLong() : 0;
+  PCACHE_TRY(CheckFrameSizes(message_bytes, payload.size()));
+  Prefix prefix{.header_bytes = htole32(header_bytes),
+                .message_bytes = htole32(message_bytes),
                 .payload_bytes = htole32(payload.size())};
-  std::array all = {iovec{&prefix, sizeof(prefix)}, PieceOf(AsBytes(header_bytes)),
-                    PieceOf(AsBytes(message)), PieceOf(payload)};
-  std::span<iovec> pieces = all;
-  while (!pieces.empty()) {
-    DescriptorSpace space;
-    msghdr outgoing{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-    if (descriptor >= 0) Attach(descriptor, space, outgoing);
-    const ssize_t sent = sendmsg(socket, &outgoing, MSG_NOSIGNAL);
-    if (sent < 0) {
-      PCACHE_TRY(AwaitRetry(errno, socket, POLLOUT));
-      continue;
-    }
-    descriptor = -1;
-    Consume(pieces, sent);
-  }
-  return {};
+  outgoing_.assign(AsText(BytesOfValue(prefix)));
+  if (checksummed()) AppendChecksum(outgoing_, 0);
+
+  const size_t start = outgoing_.size();
+  const size_t end = start + header_bytes + message_bytes;
+  outgoing_.reserve(end + sizeof(uint32_t));
+  outgoing_.resize_and_overwrite(end, [&](char* bytes, size_t) {
+    uint8_t* next =
+        header.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(bytes + start));
+    if (message != nullptr) message->SerializeWithCachedSizesToArray(next);
+    return end;
+  });
+  if (checksummed()) AppendChecksum(outgoing_, start);
+
+  if (checksummed() && !payload.empty()) return SendWithChecksum(payload);
+  return stream_.Send({AsBytes(outgoing_), payload}, descriptor);
 }
 
-Result<FrameHead> ReceiveHead(int socket) {
-  FrameHead head;
-  Prefix prefix;
-  iovec first{&prefix, sizeof(prefix)};
-  PCACHE_TRY(ReceiveAll(socket, {&first, 1}, &head.descriptor));
-  PCACHE_TRY(CheckPrefix(prefix));
+Status Connection::SendWithChecksum(ByteView payload) {
+  ByteView head = AsBytes(outgoing_);
+  uint32_t crc = 0;
+  for (; payload.size() > kChecksumStride; payload = payload.subspan(kChecksumStride)) {
+    crc = Crc32c(payload.first(kChecksumStride), crc);
+    PCACHE_TRY(stream_.Send({std::exchange(head, {}), payload.first(kChecksumStride)}));
+  }
+  crc = htole32(Crc32c(payload, crc));
+  return stream_.Send({head, payload, BytesOfValue(crc)});
+}
 
-  std::string header(le32toh(prefix.header_bytes), '\0');
-  head.message.resize(le32toh(prefix.message_bytes));
-  head.payload_size = le32toh(prefix.payload_bytes);
-  std::array rest = {PieceOf(AsBuffer(header)), PieceOf(AsBuffer(head.message))};
-  PCACHE_TRY(ReceiveAll(socket, rest));
-  if (!head.header.ParseFromString(header)) return Fail(Code::kInvalid, "malformed frame header");
+Result<FrameHead> Connection::ReceiveHead(const FrameLimits& limits) {
+  Prefix prefix;
+  PCACHE_TRY(ReceivePart(BytesOfValue(prefix)));
+  PCACHE_TRY(CheckPrefix(prefix, limits));
+
+  const size_t header_bytes = le32toh(prefix.header_bytes);
+  const size_t size = header_bytes + le32toh(prefix.message_bytes);
+  incoming_.resize_and_overwrite(size, [size](char*, size_t) { return size; });
+  PCACHE_TRY(ReceivePart(AsBuffer(incoming_)));
+  FrameHead head{.message = std::string_view(incoming_).substr(header_bytes),
+                 .payload_size = le32toh(prefix.payload_bytes)};
+  if (!head.header.ParseFromArray(incoming_.data(), static_cast<int>(header_bytes))) {
+    return Fail(Code::kInvalid, "malformed frame header");
+  }
   return head;
 }
 
-Status ReceivePayload(int socket, ByteBuffer payload) {
-  iovec piece = PieceOf(payload);
-  return ReceiveAll(socket, {&piece, 1});
+Status Connection::ReceivePayload(ByteBuffer payload) { return ReceivePart(payload); }
+
+Status Connection::ReceivePart(ByteBuffer part) {
+  if (!checksummed() || part.empty()) return stream_.Receive(part);
+  uint32_t crc = 0;
+  while (!part.empty()) {
+    const ByteBuffer stride = part.first(std::min(part.size(), kChecksumStride));
+    PCACHE_TRY(stream_.Receive(stride));
+    crc = Crc32c(stride, crc);
+    part = part.subspan(stride.size());
+  }
+  uint32_t sent = 0;
+  PCACHE_TRY(stream_.Receive(BytesOfValue(sent)));
+  if (le32toh(sent) == crc) return {};
+  return Fail(Code::kUnreachable,
+              "a frame failed its checksum: the network damaged it, or the peer is not PCache");
+}
+
+void Connection::Shrink() {
+  for (std::string* buffer : {&outgoing_, &incoming_}) {
+    if (buffer->capacity() > kKeptMessageBytes) std::string().swap(*buffer);
+  }
 }
 
 }  // namespace pcache::rpc

@@ -2,36 +2,70 @@
 
 #include <string>
 
-#include "base/bytes.h"
-#include "base/result.h"
-#include "base/unique_fd.h"
+#include "base/limits.h"
 #include "proto/rpc.pb.h"
+#include "rpc/channel.h"
+#include "rpc/stream.h"
 
-// One request or reply on a non-blocking stream socket; docs/formats/wire.md has the bytes.
-// Every function blocks, honours CancelScope, and fails with kUnavailable if the peer has gone.
-// After any failure the stream is out of step and must be closed.
 namespace pcache::rpc {
 
 inline constexpr size_t kMaxHeaderBytes = 64 * kKiB;
 
+struct FrameLimits {
+  size_t header = kMaxHeaderBytes;
+  size_t message = kMaxMessageBytes;
+  size_t payload = kMaxPayloadBytes;
+};
+
 // A frame up to its payload, which the receiver reads next, straight to where it is wanted.
 struct FrameHead {
   pb::FrameHeader header;
-  std::string message;
+  std::string_view message;  // Until the connection receives again, or shrinks.
   size_t payload_size = 0;
-  UniqueFd descriptor;
+
+  [[nodiscard]] bool ParseInto(Message& parsed) const {
+    return parsed.ParseFromArray(message.data(), static_cast<int>(message.size()));
+  }
 };
 
-// Fails with kTooLarge past the limits in base/limits.h.
-[[nodiscard]] Status CheckFrameSizes(size_t message_bytes, size_t payload_bytes);
+// Fails with kTooLarge.
+[[nodiscard]] Status CheckFrameSizes(size_t message_bytes, size_t payload_bytes,
+                                     const FrameLimits& limits = {});
 
-// `descriptor` is duplicated into the peer, unless it is -1.
-[[nodiscard]] Status SendFrame(int socket, const pb::FrameHeader& header, std::string_view message,
-                               ByteView payload, int descriptor = -1);
+[[nodiscard]] pb::FrameHeader HeaderOfError(const Error& error, pb::FrameHeader::Kind kind);
+// Success if the header holds no error.
+[[nodiscard]] Status ErrorIn(const pb::FrameHeader& header);
 
-// Fails with kInvalid, kUnsupported (another version) or kTooLarge before it allocates anything.
-[[nodiscard]] Result<FrameHead> ReceiveHead(int socket);
+// Requests and replies on a stream, whose contract it shares; docs/formats/wire.md has the bytes.
+// On TCP without TLS they carry checksums, and a damaged one is kUnreachable.
+class Connection {
+ public:
+  explicit Connection(UniqueFd socket, Patience patience = {})
+      : stream_(std::move(socket), patience) {}
 
-[[nodiscard]] Status ReceivePayload(int socket, ByteBuffer payload);
+  // `message` may be null. `descriptor` is duplicated into the peer, unless it is -1.
+  [[nodiscard]] Status Send(const pb::FrameHeader& header, const Message* message = nullptr,
+                            ByteView payload = {}, int descriptor = -1);
+
+  // Fails with kInvalid, kUnsupported (another version) or kTooLarge before it allocates anything.
+  [[nodiscard]] Result<FrameHead> ReceiveHead(const FrameLimits& limits = {});
+  // All of it at once. The bytes are not to be used if this fails.
+  [[nodiscard]] Status ReceivePayload(ByteBuffer payload);
+
+  // Between calls: lets go of the memory that an unusually long message took.
+  void Shrink();
+
+  [[nodiscard]] Stream& stream() { return stream_; }
+
+ private:
+  [[nodiscard]] bool checksummed() const { return stream_.is_tcp() && !stream_.is_encrypted(); }
+  [[nodiscard]] Status SendWithChecksum(ByteView payload);
+  [[nodiscard]] Status ReceivePart(ByteBuffer part);
+
+  Stream stream_;
+  // Headers and messages, in memory that one call leaves to the next.
+  std::string outgoing_;
+  std::string incoming_;
+};
 
 }  // namespace pcache::rpc

@@ -1,142 +1,154 @@
 #include <poll.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
+#include <deque>
 
-#include "base/limits.h"
-#include "rpc/frame.h"
-#include "rpc/socket.h"
-#include "rpc/unix_socket.h"
+#include "rpc/endpoint.h"
 
 namespace pcache::rpc {
 namespace {
 
-// Connections between calls. There is no lock, because fork could copy one while it is held, and
-// each connection is marked with its process, so that a child never talks on its parent's.
-class IdleConnections {
- public:
-  IdleConnections() = default;
-  IdleConnections(const IdleConnections&) = delete;
-  IdleConnections& operator=(const IdleConnections&) = delete;
-  ~IdleConnections() {
-    while (const UniqueFd connection = Take()) shutdown(connection.get(), SHUT_RDWR);
+// Skips keep-alives.
+Result<FrameHead> ReceiveAnswer(Connection& connection) {
+  while (true) {
+    PCACHE_TRY(connection.stream().AwaitInput());
+    FrameHead head = PCACHE_TRY(connection.ReceiveHead());
+    if (head.header.kind() != pb::FrameHeader::KEEP_ALIVE) return head;
   }
-
-  // Empty if there is no working connection.
-  UniqueFd Take() {
-    const pid_t self = getpid();
-    for (std::atomic<Slot>& slot : slots_) {
-      const Slot taken = slot.exchange({});
-      // An inherited number is forgotten, not closed: the child may have reused it since.
-      if (taken.owner != self) continue;
-      UniqueFd connection(taken.fd);
-      pollfd quiet{.fd = taken.fd, .events = POLLIN};
-      if (poll(&quiet, 1, 0) == 0) return connection;  // Otherwise the server has hung up.
-    }
-    return {};
-  }
-
-  void Put(UniqueFd connection) {
-    const Slot filled{.owner = getpid(), .fd = connection.get()};
-    for (std::atomic<Slot>& slot : slots_) {
-      Slot empty;
-      if (slot.compare_exchange_strong(empty, filled)) {
-        std::ignore = connection.Release();
-        return;
-      }
-    }
-    shutdown(connection.get(), SHUT_RDWR);
-  }
-
- private:
-  struct alignas(uint64_t) Slot {
-    pid_t owner = 0;
-    int fd = -1;
-  };
-
-  std::array<std::atomic<Slot>, 32> slots_;
-};
-
-Result<UniqueFd> ConnectToTrustedServer(const std::string& path) {
-  UniqueFd connection = PCACHE_TRY(ConnectUnix(path));
-  const uid_t server = PCACHE_TRY(PeerUser(connection.get()));
-  const uid_t self = geteuid();
-  if (server != self && server != 0 && self != 0) {
-    return Fail(Code::kDenied, "it belongs to user {}; run this as that user", server);
-  }
-  return connection;
 }
 
 // A failure here is the transport's; the method's own is inside the head.
-Result<FrameHead> Exchange(int connection, uint32_t method, std::string_view request,
+Result<FrameHead> Exchange(Connection& connection, uint32_t method, const Message& request,
                            Payload& payload) {
   pb::FrameHeader header;
   header.set_method(method);
   header.set_reply_room(std::min(payload.reply.size(), kMaxPayloadBytes));
-  PCACHE_TRY(SendFrame(connection, header, request, payload.request));
-  FrameHead head = PCACHE_TRY(ReceiveHead(connection));
+  header.set_link(payload.link);
+  if (const Status sent = connection.Send(header, &request, payload.request); !sent) {
+    pollfd closed{.fd = connection.stream().socket(), .events = POLLRDHUP};
+    if (Is(sent, Code::kInterrupted) || poll(&closed, 1, 0) <= 0) {
+      return std::unexpected(sent.error());
+    }
+    // The server hung up without the whole request, and may have said why.
+    Result<FrameHead> why = ReceiveAnswer(connection);
+    if (why && why->header.kind() != pb::FrameHeader::REPLY) return why;
+    return FrameHead{.header = HeaderOfError(sent.error(), pb::FrameHeader::GOODBYE)};
+  }
+  FrameHead head = PCACHE_TRY(ReceiveAnswer(connection));
   if (head.payload_size > header.reply_room()) {
     return Fail(Code::kInvalid, "the server sent {} bytes where there is room for {}",
                 head.payload_size, header.reply_room());
   }
-  PCACHE_TRY(ReceivePayload(connection, payload.reply.first(head.payload_size)));
+  PCACHE_TRY(connection.ReceivePayload(payload.reply.first(head.payload_size)));
   return head;
 }
 
-Status Unpack(FrameHead head, Message& reply, Payload& payload) {
-  if (const uint32_t code = head.header.error_code(); code != 0) {
-    return Fail(code <= UINT8_MAX ? static_cast<Code>(code) : Code::kInternal, "{}",
-                head.header.error_message());
-  }
-  if (!reply.ParseFromString(head.message)) return Fail(Code::kInvalid, "malformed reply");
-  if (head.header.has_descriptor() && !head.descriptor) {
+Status Unpack(const FrameHead& head, UniqueFd descriptor, Message& reply, Payload& payload) {
+  PCACHE_TRY(ErrorIn(head.header));
+  if (!head.ParseInto(reply)) return Fail(Code::kInvalid, "malformed reply");
+  if (head.header.has_descriptor() && !descriptor) {
     return Fail(Code::kIo, "cannot receive a descriptor; raise the limit on open files");
   }
   payload.reply_size = head.payload_size;
-  payload.descriptor = std::move(head.descriptor);
+  payload.descriptor = std::move(descriptor);
   return {};
 }
 
 // A call has a connection to itself, so a slow one delays no other and hanging up cancels it.
 class SocketChannel final : public Channel {
  public:
-  SocketChannel(std::string path, UniqueFd first) : path_(std::move(path)) {
-    idle_.Put(std::move(first));
+  SocketChannel(std::vector<std::string> addresses, const std::optional<DialOptions>& options)
+      : silence_(options ? options->silence : Duration::max()) {
+    std::ranges::stable_partition(addresses, [](const auto& a) { return a.starts_with('/'); });
+    for (std::string& address : addresses) {
+      if (endpoints_.emplace_back(std::move(address), options).is_unix()) ++preferred_;
+    }
   }
 
   Status Invoke(uint32_t method, const Message& request, Message& reply,
                 Payload& payload) override {
     PCACHE_TRY(CheckFrameSizes(request.ByteSizeLong(), payload.request.size()));
-    UniqueFd connection = idle_.Take();
-    if (!connection) {
-      Result<UniqueFd> fresh = ConnectToTrustedServer(path_);
-      if (!fresh) return Wrap(std::move(fresh).error(), path_);
-      connection = *std::move(fresh);
+    for (bool reuse = true;; reuse = false) {
+      auto [endpoint, connection] = PCACHE_TRY(Reach(reuse));
+      const Result<FrameHead> head = Exchange(*connection, method, request, payload);
+      if (head && head->header.kind() == pb::FrameHeader::REPLY) {
+        endpoint->NoteSuccess();
+        Status outcome = Unpack(*head, connection->stream().TakeDescriptor(), reply, payload);
+        endpoint->PutIdle(std::move(connection));
+        return outcome;
+      }
+      // The request did not run, so sending it again is no repeat.
+      if (reuse && head && head->header.kind() == pb::FrameHeader::GOODBYE) continue;
+      const Status said = head ? ErrorIn(head->header) : std::unexpected(head.error());
+      const Error error = said ? Error{Code::kInvalid, "malformed reply"} : said.error();
+      if (error.code == Code::kUnreachable) endpoint->NoteFailure();
+      return Wrap(error, endpoint->address());
     }
-    Result<FrameHead> head =
-        Exchange(connection.get(), method, request.SerializeAsString(), payload);
-    if (!head) {
-      // Closing alone would not reach the server while a forked child has a copy.
-      shutdown(connection.get(), SHUT_RDWR);
-      return Wrap(std::move(head).error(), path_);
-    }
-    idle_.Put(std::move(connection));
-    return Unpack(*std::move(head), reply, payload);
+  }
+
+  // Connects now, rather than at the first call.
+  [[nodiscard]] Status Probe() {
+    auto [endpoint, connection] = PCACHE_TRY(Reach(false));
+    endpoint->PutIdle(std::move(connection));
+    return {};
   }
 
  private:
-  const std::string path_;
-  IdleConnections idle_;
+  struct Way {
+    Endpoint* endpoint;
+    std::unique_ptr<ClientConnection> connection;
+  };
+
+  // Tries the Unix sockets, then the other addresses in turn, and last those that failed lately.
+  Result<Way> Reach(bool reuse) {
+    std::optional<Error> trouble;
+    std::vector<Endpoint*> resting;
+    const size_t spread = endpoints_.size() - preferred_;
+    const size_t turn = spread > 1 ? turn_++ : 0;
+    const Instant began = Now();
+    for (size_t i = 0; i < endpoints_.size() + resting.size(); ++i) {
+      Endpoint* endpoint = nullptr;
+      if (i < endpoints_.size()) {
+        endpoint = &endpoints_[i < preferred_ ? i : preferred_ + ((turn + i) % spread)];
+        if (endpoints_.size() > 1 && !endpoint->ClaimTurn()) {
+          resting.push_back(endpoint);
+          continue;
+        }
+      } else {
+        // A dead server is not to cost one silence for each of its addresses.
+        if (trouble && Now() - began >= silence_) break;
+        endpoint = resting[i - endpoints_.size()];
+      }
+      if (auto idle = reuse ? endpoint->TakeIdle() : nullptr) return Way{endpoint, std::move(idle)};
+      Result<std::unique_ptr<ClientConnection>> fresh = endpoint->Open();
+      if (fresh) return Way{endpoint, *std::move(fresh)};
+      if (Is(fresh, Code::kInterrupted)) return std::unexpected(std::move(fresh).error());
+      endpoint->NoteFailure();
+      // An answer says more than the lack of one.
+      if (!trouble || trouble->code == Code::kUnreachable) {
+        trouble = Wrap(std::move(fresh).error(), endpoint->address()).error();
+      }
+    }
+    return std::unexpected(
+        trouble.value_or(Error{Code::kUnreachable, "the server has no address"}));
+  }
+
+  const Duration silence_;
+  std::deque<Endpoint> endpoints_;
+  size_t preferred_ = 0;  // How many of them, at the front, are Unix sockets.
+  std::atomic<size_t> turn_ = 0;
 };
 
 }  // namespace
 
+std::shared_ptr<Channel> Dial(std::vector<std::string> addresses, const DialOptions& options) {
+  return std::make_shared<SocketChannel>(std::move(addresses), options);
+}
+
 Result<std::shared_ptr<Channel>> Connect(const std::string& socket_path) {
-  Result<UniqueFd> first = ConnectToTrustedServer(socket_path);
-  if (!first) return Wrap(std::move(first).error(), socket_path);
-  return std::make_shared<SocketChannel>(socket_path, *std::move(first));
+  auto channel = std::make_shared<SocketChannel>(std::vector{socket_path}, std::nullopt);
+  PCACHE_TRY(channel->Probe());
+  return channel;
 }
 
 }  // namespace pcache::rpc

@@ -2,196 +2,182 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include <array>
-#include <atomic>
+#include <algorithm>
 #include <cerrno>
 #include <list>
 #include <thread>
 
-#include "base/cancel.h"
-#include "base/limits.h"
-#include "base/log.h"
 #include "base/thread_pool.h"
-#include "rpc/frame.h"
-#include "rpc/socket.h"
+#include "rpc/network.h"
+#include "rpc/server_session.h"
+#include "rpc/tcp_socket.h"
 #include "rpc/unix_socket.h"
 
 namespace pcache::rpc {
 namespace {
 
-constexpr size_t kMaxConnections = 1024;
+// Sixteen for each of 1,000 nodes. Each has a thread.
+constexpr size_t kMaxConnections = 16384;
 
-// Not zeroed, so that room which a reply does not use is never touched.
-class PayloadRoom {
+// Connections in their handshakes. At the limit the oldest makes way for a new one, but only after
+// the time that a real client needs, so that a crowd of them arriving at once all get in.
+constexpr size_t kMaxStrangers = 256;
+constexpr Duration kStrangerGrace = 500ms;
+
+class BoundSockets final : public Listeners {
  public:
-  explicit PayloadRoom(size_t size)
-      : bytes_(std::make_unique_for_overwrite<std::byte[]>(size)), size_(size) {}
-
-  [[nodiscard]] ByteBuffer get() const { return {bytes_.get(), size_}; }
-
- private:
-  std::unique_ptr<std::byte[]> bytes_;
-  size_t size_;
-};
-
-Status SendError(int connection, const Error& error) {
-  pb::FrameHeader header;
-  header.set_error_code(static_cast<uint32_t>(error.code));
-  header.set_error_message(error.message.substr(0, kMaxHeaderBytes / 2));
-  return SendFrame(connection, header, {}, {});
-}
-
-// Tells the peer why, if that can be done without waiting for it.
-void HangUp(int connection, const Error& reason) {
-  const CancelScope impatient([] { return true; });
-  std::ignore = SendError(connection, reason);
-  shutdown(connection, SHUT_RDWR);
-}
-
-bool PeerHungUp(int connection) {
-  pollfd state{.fd = connection, .events = POLLRDHUP};
-  return poll(&state, 1, 0) > 0;
-}
-
-// Returns the serialised reply.
-Result<std::string> RunMethod(const Dispatcher& dispatcher, const FrameHead& head,
-                              Payload& payload) {
-  const uint32_t method = head.header.method();
-  const Dispatcher::Route* route = dispatcher.Find(method);
-  if (route == nullptr) {
-    return Fail(Code::kUnsupported, "the server has no method {}; it may be an older release",
-                method);
-  }
-  const std::unique_ptr<Message> request(route->request_prototype->New());
-  const std::unique_ptr<Message> reply(route->reply_prototype->New());
-  if (!request->ParseFromString(head.message)) {
-    return Fail(Code::kInvalid, "malformed request for method {}", method);
-  }
-  PCACHE_TRY(route->handler(*request, *reply, payload));
-  PCACHE_CHECK(payload.reply_size <= payload.reply.size());
-  PCACHE_TRY(CheckFrameSizes(reply->ByteSizeLong(), payload.reply_size));
-  return reply->SerializeAsString();
-}
-
-// One thread accepts, and each connection has a thread that runs its calls one after another.
-class SocketServer final : public Server {
- public:
-  SocketServer(std::string path, UniqueFd listener, UniqueFd stop_event, Dispatcher& dispatcher)
-      : path_(std::move(path)),
-        listener_(std::move(listener)),
-        stop_event_(std::move(stop_event)),
-        dispatcher_(dispatcher),
-        acceptor_([this] { AcceptConnections(); }) {}
-
-  ~SocketServer() override {
-    unlink(path_.c_str());
-    stopping_ = true;
-    eventfd_write(stop_event_.get(), 1);
+  BoundSockets() = default;
+  BoundSockets(const BoundSockets&) = delete;
+  BoundSockets& operator=(const BoundSockets&) = delete;
+  ~BoundSockets() override {
+    if (!path_.empty()) unlink(path_.c_str());
   }
 
- private:
-  struct Session {
-    std::atomic<bool> ended = false;
-    std::jthread thread;
-  };
-
-  // False once the server is stopping.
-  [[nodiscard]] bool AwaitInput(int fd) const {
-    std::array watched = {pollfd{.fd = fd, .events = POLLIN},
-                          pollfd{.fd = stop_event_.get(), .events = POLLIN}};
-    while (poll(watched.data(), watched.size(), -1) < 0 && errno == EINTR) {
-    }
-    return !stopping_;
-  }
-
-  void AcceptConnections() {
-    NameThisThread("rpc-accept");
-    std::list<Session> sessions;
-    while (AwaitInput(listener_.get())) {
-      UniqueFd connection(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-      if (!connection) {
-        std::this_thread::sleep_for(10ms);  // Out of descriptors, most likely: do not spin.
-        continue;
-      }
-      sessions.remove_if([](const Session& session) { return session.ended.load(); });
-      if (const Status admitted = Admit(connection.get(), sessions.size()); !admitted) {
-        LogWarning("refused a connection to {}: {}", path_, admitted.error().message);
-        HangUp(connection.get(), admitted.error());
-        continue;
-      }
-      Session& session = sessions.emplace_back();
-      session.thread = std::jthread([this, &session, connection = std::move(connection)] {
-        Serve(connection.get());
-        session.ended = true;
-      });
-    }
-  }
-
-  static Status Admit(int connection, size_t open_connections) {
-    const uid_t peer = PCACHE_TRY(PeerUser(connection));
-    if (peer != 0 && peer != geteuid()) {
-      return Fail(Code::kDenied, "user {} may not use the PCache of user {}", peer, geteuid());
-    }
-    if (open_connections >= kMaxConnections) {
-      return Fail(Code::kUnavailable, "the server has {} connections already", open_connections);
-    }
+  [[nodiscard]] Status AddTcp(const std::string& address, bool ipv6_only) {
+    Result<TcpListener> listener = ListenTcp(address, ipv6_only);
+    if (!listener) return Wrap(std::move(listener).error(), fmt::format("listen on {}", address));
+    sockets_.push_back(std::move(listener->socket));
+    addresses_.push_back(listener->address);
     return {};
   }
 
-  void Serve(int connection) {
-    NameThisThread("rpc");
-    const CancelScope scope([&] { return stopping_ || PeerHungUp(connection); });
-    while (AwaitInput(connection)) {
-      const Status served = ServeCall(connection);
-      if (served) continue;
-      if (!Is(served, Code::kUnavailable) && !Is(served, Code::kInterrupted)) {
-        LogWarning("closed a connection to {}: {}", path_, served.error().message);
-        HangUp(connection, served.error());
-      }
-      break;
-    }
-    shutdown(connection, SHUT_RDWR);
+  [[nodiscard]] Status AddUnix(const std::string& path) {
+    Result<UniqueFd> listener = ListenUnix(path);
+    if (!listener) return Wrap(std::move(listener).error(), fmt::format("listen on {}", path));
+    sockets_.push_back(*std::move(listener));
+    path_ = path;
+    return {};
   }
 
-  // Fails only if the connection is no longer usable.
-  Status ServeCall(int connection) {
-    const FrameHead head = PCACHE_TRY(ReceiveHead(connection));
-    PCACHE_TRY(CheckFrameSizes(0, head.header.reply_room()));
-    const PayloadRoom incoming(head.payload_size);
-    const PayloadRoom outgoing(head.header.reply_room());
-    PCACHE_TRY(ReceivePayload(connection, incoming.get()));
+  [[nodiscard]] std::vector<std::string> addresses() const override { return addresses_; }
+  [[nodiscard]] const std::vector<UniqueFd>& sockets() const { return sockets_; }
 
-    Payload payload{.request = incoming.get(), .reply = outgoing.get()};
-    const Result<std::string> reply = RunMethod(dispatcher_, head, payload);
-    if (Is(reply, Code::kInterrupted) && stopping_) {
-      // The caller did not ask for this interruption, and may try again.
-      return SendError(connection, {Code::kUnavailable, "the server is shutting down"});
-    }
-    if (!reply) return SendError(connection, reply.error());
-    pb::FrameHeader header;
-    header.set_has_descriptor(static_cast<bool>(payload.descriptor));
-    return SendFrame(connection, header, *reply, payload.reply.first(payload.reply_size),
-                     payload.descriptor.get());
-  }
-
-  const std::string path_;
-  const UniqueFd listener_;
-  const UniqueFd stop_event_;  // Readable from the moment stopping_ is set.
-  const Dispatcher& dispatcher_;
-  std::atomic<bool> stopping_ = false;
-  std::jthread acceptor_;  // Last, so that it and its sessions are joined first.
+ private:
+  std::vector<UniqueFd> sockets_;
+  std::vector<std::string> addresses_;
+  std::string path_;
 };
+
+// One thread accepts connections and keeps time for them all.
+class SocketServer final : public Server {
+ public:
+  SocketServer(std::unique_ptr<Listeners> listeners, Dispatcher& dispatcher,
+               const ServeOptions& options, bool handshake, std::optional<TlsContext> tls,
+               UniqueFd stop_event)
+      : listeners_(std::move(listeners)),
+        state_{dispatcher, options, handshake, std::move(tls), std::move(stop_event)},
+        acceptor_([this] { Run(); }) {}
+
+  ~SocketServer() override {
+    state_.stopping = true;
+    eventfd_write(state_.stop_event.get(), 1);
+  }
+
+ private:
+  void Run() {
+    NameThisThread("rpc-accept");
+    std::vector<pollfd> watched = {{.fd = state_.stop_event.get(), .events = POLLIN}};
+    for (const UniqueFd& socket : static_cast<BoundSockets&>(*listeners_).sockets()) {
+      watched.push_back({.fd = socket.get(), .events = POLLIN});
+    }
+    Instant next_tick = Now();
+    while (!state_.stopping) {
+      if (Now() >= next_tick) {
+        Tick();
+        next_tick = Now() + ServerSession::kTickInterval;
+      }
+      const bool idle = sessions_.empty() && !state_.unix_buffers.holds_memory() &&
+                        !state_.tcp_buffers.holds_memory();
+      const int wait_ms = std::max(static_cast<int>((next_tick - Now()) / 1ms), 0) + 1;
+      if (poll(watched.data(), watched.size(), idle ? -1 : wait_ms) <= 0) continue;
+      for (const pollfd& listener : std::span(watched).subspan(1)) {
+        // Short of room or of descriptors, the connection waits in the backlog: do not spin.
+        if (listener.revents != 0 && !Accept(listener.fd)) std::this_thread::sleep_for(5ms);
+      }
+    }
+    listeners_.reset();
+    sessions_.clear();
+  }
+
+  void Tick() {
+    for (auto session = sessions_.begin(); session != sessions_.end();) {
+      if (session->has_ended()) {
+        std::erase(strangers_, &*session);
+        session = sessions_.erase(session);
+      } else {
+        (session++)->Tick();
+      }
+    }
+    state_.unix_buffers.Trim();
+    state_.tcp_buffers.Trim();
+  }
+
+  bool Accept(int listener) {
+    if (!MakeRoomForStranger()) return false;
+    UniqueFd socket(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!socket) return false;
+    if (sessions_.size() >= kMaxConnections) {
+      ServerSession(state_, std::move(socket))
+          .Refuse({Code::kUnavailable,
+                   fmt::format("the server has {} connections already", sessions_.size())});
+      return true;
+    }
+    ServerSession& session = sessions_.emplace_back(state_, std::move(socket));
+    strangers_.push_back(&session);
+    session.Start();
+    return true;
+  }
+
+  bool MakeRoomForStranger() {
+    std::erase_if(strangers_, [](const ServerSession* session) { return !session->is_stranger(); });
+    if (strangers_.size() < kMaxStrangers) return true;
+    if (Now() - strangers_.front()->accepted() < kStrangerGrace) return false;
+    strangers_.front()->Evict();
+    return true;
+  }
+
+  std::unique_ptr<Listeners> listeners_;
+  ServerState state_;
+  // Only the accepting thread uses these two. Oldest first.
+  std::list<ServerSession> sessions_;
+  std::vector<ServerSession*> strangers_;
+  std::jthread acceptor_;  // Last, so that it is joined first.
+};
+
+Result<std::unique_ptr<Server>> StartSocketServer(std::unique_ptr<Listeners> listeners,
+                                                  Dispatcher& dispatcher,
+                                                  const ServeOptions& options, bool handshake) {
+  UniqueFd stop_event(eventfd(0, EFD_CLOEXEC));
+  if (!stop_event) return FailErrno(errno, "start a server");
+  std::optional<TlsContext> tls;
+  if (options.tls) tls = PCACHE_TRY(TlsContext::ForServer());
+  return std::make_unique<SocketServer>(std::move(listeners), dispatcher, options, handshake,
+                                        std::move(tls), std::move(stop_event));
+}
 
 }  // namespace
 
+Result<std::unique_ptr<Listeners>> Bind(const std::vector<std::string>& addresses,
+                                        const std::string& socket_path) {
+  // Otherwise the two wildcards would contend for the port.
+  const bool ipv6_only = std::ranges::any_of(
+      addresses, [](const std::string& address) { return address.starts_with("0.0.0.0"); });
+  auto bound = std::make_unique<BoundSockets>();
+  for (const std::string& address : addresses) PCACHE_TRY(bound->AddTcp(address, ipv6_only));
+  if (!socket_path.empty()) PCACHE_TRY(bound->AddUnix(socket_path));
+  return bound;
+}
+
+Result<std::unique_ptr<Server>> Serve(std::unique_ptr<Listeners> listeners,
+                                      const ServeOptions& options, Dispatcher& dispatcher) {
+  if (options.secret.empty()) return Fail(Code::kInvalid, "a cluster's secret cannot be empty");
+  return StartSocketServer(std::move(listeners), dispatcher, options, /*handshake=*/true);
+}
+
 Result<std::unique_ptr<Server>> Listen(const std::string& socket_path, Dispatcher& dispatcher) {
-  const std::string attempt = fmt::format("listen on {}", socket_path);
-  UniqueFd stop_event(eventfd(0, EFD_CLOEXEC));
-  if (!stop_event) return FailErrno(errno, attempt);
-  Result<UniqueFd> listener = ListenUnix(socket_path);
-  if (!listener) return Wrap(std::move(listener).error(), attempt);
-  return std::make_unique<SocketServer>(socket_path, *std::move(listener), std::move(stop_event),
-                                        dispatcher);
+  auto bound = std::make_unique<BoundSockets>();
+  PCACHE_TRY(bound->AddUnix(socket_path));
+  return StartSocketServer(std::move(bound), dispatcher, {}, /*handshake=*/false);
 }
 
 }  // namespace pcache::rpc

@@ -42,11 +42,13 @@ Result<UniqueFd> NewSocket() {
   return fd;
 }
 
-Result<UniqueFd> Dial(const std::string& path) {
+Result<UniqueFd> DialUnix(const std::string& path, Duration limit) {
   const UnixAddress address = PCACHE_TRY(AddressOf(path));
   UniqueFd fd = PCACHE_TRY(NewSocket());
+  const Instant began = Now();
   while (connect(fd.get(), address.get(), sizeof(address.name)) != 0) {
     if (errno != EAGAIN) return FailErrno(errno, "connect");
+    if (Now() - began > limit) return Fail(Code::kUnreachable, "it accepts no connections");
     PCACHE_TRY(SleepFor(5ms));  // The backlog is full, and poll cannot wait for room in it.
   }
   return fd;
@@ -56,7 +58,7 @@ Status RemoveIfDead(const std::string& path) {
   struct stat found{};
   if (lstat(path.c_str(), &found) != 0) return {};
   if (!S_ISSOCK(found.st_mode)) return Fail(Code::kExists, "it is not a socket; move it away");
-  const Result<UniqueFd> probe = Dial(path);
+  const Result<UniqueFd> probe = DialUnix(path, Duration::max());
   if (probe) return Fail(Code::kExists, "another process is listening there");
   if (!Is(probe, Code::kUnavailable)) return std::unexpected(probe.error());
   if (unlink(path.c_str()) != 0) return FailErrno(errno, "remove the dead socket");
@@ -65,9 +67,9 @@ Status RemoveIfDead(const std::string& path) {
 
 }  // namespace
 
-Result<UniqueFd> ConnectUnix(const std::string& path) {
-  Result<UniqueFd> fd = Dial(path);
-  if (Is(fd, Code::kNotFound)) fd.error().code = Code::kUnavailable;
+Result<UniqueFd> ConnectUnix(const std::string& path, Duration limit) {
+  Result<UniqueFd> fd = DialUnix(path, limit);
+  if (Is(fd, Code::kNotFound) || Is(fd, Code::kUnavailable)) fd.error().code = Code::kUnreachable;
   return fd;
 }
 

@@ -88,6 +88,7 @@ int ErrnoOf(Code code) {
     case Code::kNotCached:
     case Code::kConflict:
     case Code::kUnavailable:
+    case Code::kUnreachable:
     case Code::kLeaseExpired:
       break;
   }

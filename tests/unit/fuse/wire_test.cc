@@ -49,8 +49,8 @@ TEST(Handshake, AcceptsTheShortInitOfLinux5AndRefusesOlderKernels) {
 }
 
 TEST(Errno, TroubleIsNeverMistakenForAbsence) {
-  for (const Code code : {Code::kUnavailable, Code::kLeaseExpired, Code::kCorrupt, Code::kNotCached,
-                          static_cast<Code>(200)}) {
+  for (const Code code : {Code::kUnavailable, Code::kUnreachable, Code::kLeaseExpired,
+                          Code::kCorrupt, Code::kNotCached, static_cast<Code>(200)}) {
     EXPECT_EQ(ErrnoOf(code), EIO);
   }
 }

@@ -15,10 +15,10 @@ class UnreliableChannel final : public rpc::Channel {
 
   Status Invoke(uint32_t method, const rpc::Message& request, rpc::Message& reply,
                 rpc::Payload& payload) override {
-    if (cut) return Fail(Code::kUnavailable, "cut off");
+    if (cut) return Fail(Code::kUnreachable, "cut off");
     PCACHE_TRY(inner_.Invoke(method, request, reply, payload));
     if (!lose_answer_to.compare_exchange_strong(method, 0)) return {};
-    return Fail(Code::kUnavailable, "the answer was lost");
+    return Fail(Code::kUnreachable, "the answer was lost");
   }
 
   std::atomic<bool> cut = false;

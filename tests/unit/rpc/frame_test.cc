@@ -17,19 +17,15 @@ std::string FramePrefix(uint32_t header, uint32_t message, uint32_t payload) {
   return bytes;
 }
 
-void SendRaw(int socket, std::string_view bytes) {
-  ASSERT_EQ(send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL), bytes.size());
-}
-
 TEST_F(SocketTest, AFrameMayArriveAByteAtATime) {
-  const UniqueFd raw = Must(ConnectUnix(path));
+  Connection raw(Must(ConnectUnix(path)));
   for (const char byte : FramePrefix(4, 4, 3) + "\x08\x01\x10\x08" + "\x22\x02hi" + "abc") {
-    SendRaw(raw.get(), {&byte, 1});
+    SendRaw(raw, {&byte, 1});
     std::this_thread::sleep_for(1ms);
   }
   const std::string expected = FramePrefix(0, 4, 3) + "\x22\x02hi" + "abc";
   std::string reply(expected.size(), '\0');
-  Must(ReceivePayload(raw.get(), AsBuffer(reply)));
+  Must(raw.ReceivePayload(AsBuffer(reply)));
   EXPECT_EQ(reply, expected);
 }
 
@@ -46,37 +42,37 @@ TEST_F(SocketTest, ABadFrameClosesOnlyItsConnection) {
   };
   for (const auto& [frame, code] : cases) {
     SCOPED_TRACE(::testing::PrintToString(frame));
-    const UniqueFd raw = Must(ConnectUnix(path));
-    SendRaw(raw.get(), frame);
-    EXPECT_EQ(Must(ReceiveHead(raw.get())).header.error_code(), static_cast<uint32_t>(code));
-    EXPECT_TRUE(FailsWith(ReceiveHead(raw.get()), Code::kUnavailable));
+    Connection raw(Must(ConnectUnix(path)));
+    SendRaw(raw, frame);
+    EXPECT_EQ(Must(raw.ReceiveHead()).header.error_code(), static_cast<uint32_t>(code));
+    EXPECT_TRUE(FailsWith(raw.ReceiveHead(), Code::kUnreachable));
     EXPECT_TRUE(Echoes("others go on"));
   }
 }
 
 TEST_F(SocketTest, AMalformedMessageIsAnsweredWithAnError) {
-  const UniqueFd raw = Must(ConnectUnix(path));
-  SendRaw(raw.get(), FramePrefix(2, 2, 0) + "\x08\x01" + "\xff\xff");
-  EXPECT_EQ(Must(ReceiveHead(raw.get())).header.error_code(), static_cast<int>(Code::kInvalid));
+  Connection raw(Must(ConnectUnix(path)));
+  SendRaw(raw, FramePrefix(2, 2, 0) + "\x08\x01" + "\xff\xff");
+  EXPECT_EQ(Must(raw.ReceiveHead()).header.error_code(), static_cast<int>(Code::kInvalid));
 }
 
 TEST_F(SocketTest, HalfAFrameHoldsUpNeitherOthersNorShutdown) {
-  const UniqueFd raw = Must(ConnectUnix(path));
-  SendRaw(raw.get(), FramePrefix(0, 100, 0) + "short");
+  Connection raw(Must(ConnectUnix(path)));
+  SendRaw(raw, FramePrefix(0, 100, 0) + "short");
   EXPECT_TRUE(Echoes("others go on"));
   server.reset();
   // This would raise SIGPIPE, were it allowed to.
-  EXPECT_TRUE(FailsWith(SendFrame(raw.get(), {}, "late", {}), Code::kUnavailable));
+  EXPECT_TRUE(FailsWith(raw.Send({}), Code::kUnreachable));
 }
 
 TEST_F(SocketTest, AReplyCannotOverrunTheCallersRoom) {
   const std::string fake = directory.path() + "/fake";
   const UniqueFd listener = Must(ListenUnix(fake));
   channel = Must(Connect(fake));
-  const UniqueFd accepted(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK));
+  Connection accepted(UniqueFd(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK)));
   const std::jthread liar([&] {
-    Must(ReceiveHead(accepted.get()));
-    SendRaw(accepted.get(), FramePrefix(0, 0, 5) + "12345");
+    Must(accepted.ReceiveHead());
+    SendRaw(accepted, FramePrefix(0, 0, 5) + "12345");
   });
   std::string room = "....!";
   Payload payload{.reply = AsBuffer(room).first(4)};

@@ -1,6 +1,5 @@
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
 #include <fstream>
 #include <future>
@@ -11,15 +10,6 @@
 
 namespace pcache::rpc {
 namespace {
-
-// Whether `body` returned true in a child process.
-template <typename Body>
-bool InChild(Body body) {
-  const pid_t child = fork();
-  if (child == 0) _exit(body() ? 0 : 1);
-  int status = -1;
-  return waitpid(child, &status, 0) == child && status == 0;
-}
 
 TEST_F(SocketTest, CarriesTheLargestPayloadBothWays) {
   const std::string sent = testing::RandomBytes(kMaxPayloadBytes, 1);
@@ -81,9 +71,9 @@ TEST_F(SocketTest, StoppingTheServerEndsItsCalls) {
   EXPECT_TRUE(Echoes("not held up"));
   server.reset();
   EXPECT_EQ(hanging, 0);
-  EXPECT_TRUE(FailsWith(call.get(), Code::kUnavailable));
-  EXPECT_TRUE(FailsWith(channel->Call(kEcho, {}), Code::kUnavailable));
-  EXPECT_TRUE(FailsWith(Connect(path), Code::kUnavailable));
+  EXPECT_TRUE(FailsWith(call.get(), Code::kUnreachable));
+  EXPECT_TRUE(FailsWith(channel->Call(kEcho, {}), Code::kUnreachable));
+  EXPECT_TRUE(FailsWith(Connect(path), Code::kUnreachable));
 }
 
 TEST_F(SocketTest, TheFirstCallAfterARestartWorks) {
@@ -103,13 +93,13 @@ TEST_F(SocketTest, ListeningReplacesOnlyADeadSocket) {
 
   const std::string dead = directory.path() + "/dead";
   Must(ListenUnix(dead));
-  EXPECT_TRUE(FailsWith(Connect(dead), Code::kUnavailable));
+  EXPECT_TRUE(FailsWith(Connect(dead), Code::kUnreachable));
   EXPECT_TRUE(Listen(dead, dispatcher));
 }
 
 TEST_F(SocketTest, ServesAtAPathLongerThanAnAddress) {
   const std::string deep = directory.path() + "/" + std::string(200, 'd');
-  EXPECT_TRUE(FailsWith(Connect(deep + "/socket"), Code::kUnavailable));
+  EXPECT_TRUE(FailsWith(Connect(deep + "/socket"), Code::kUnreachable));
   std::filesystem::create_directory(deep);
   server = Must(Listen(deep + "/socket", dispatcher));
   channel = Must(Connect(deep + "/socket"));
@@ -147,7 +137,7 @@ TEST_F(SocketTest, AnotherUserIsTurnedAway) {
   ASSERT_EQ(chmod(path.c_str(), 0666), 0);
   EXPECT_TRUE(InChild([this] {
     if (setuid(kNobody) != 0) return false;
-    const auto refusal = ReceiveHead(Must(ConnectUnix(path)).get());
+    const auto refusal = Connection(Must(ConnectUnix(path))).ReceiveHead();
     return refusal && refusal->header.error_code() == static_cast<uint32_t>(Code::kDenied);
   }));
 }
