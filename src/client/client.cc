@@ -119,20 +119,14 @@ Result<pb::Backlog> ConnectedClient::GetBacklog(const NodeRef& node, const Backl
   return backlog;
 }
 
-Result<Space> ConnectedClient::GetSpace() {
-  const pb::WorkerStatus status = PCACHE_TRY(worker().Call(rpc::kWorkerStatus, {}));
-  const uint64_t taken =
-      std::min(status.capacity_bytes(), status.dirty_bytes() + status.pinned_bytes());
-  return Space{status.capacity_bytes(), status.capacity_bytes() - taken};
-}
+Result<Space> ConnectedClient::GetSpace() { return MeasureSpace(worker()); }
 
 LinkClient::ContentReader ConnectedClient::ReadContent(const pb::Content& content) {
   auto reader = std::make_shared<Reader>(worker(), services_.max_ahead_bytes, true);
   return [&content, reader, extents = rpc::ExtentsOf(content)](uint64_t offset,
                                                                ByteBuffer out) -> Status {
     PCACHE_CHECK(offset + out.size() <= content.size());
-    const auto plan =
-        reader->Prepare({extents, content.base(), content.size()}, {offset, out.size()});
+    const auto plan = reader->Prepare({extents, content, content.size()}, {offset, out.size()});
     PCACHE_TRY(reader->Read(plan, out));
     return {};
   };

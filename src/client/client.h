@@ -53,6 +53,8 @@ class Client {
   // After this, the cache reflects every change that had returned, anywhere, before the call.
   // Call it before resolving a path to open. Very cheap when nothing has changed.
   [[nodiscard]] virtual Status CatchUp() = 0;
+  // The same, for at least the link that `node` is in.
+  [[nodiscard]] virtual Status CatchUpAt(const NodeRef& node) = 0;
   // `listener` runs inside CatchUp or on the client's own thread: it must only take note.
   [[nodiscard]] virtual Subscription Subscribe(std::function<void(const Change&)> listener) = 0;
 
@@ -100,8 +102,9 @@ class Client {
                                                        std::string_view name,
                                                        const NewNode& node) = 0;
 
-  // Fails with kWouldBlock if it conflicts and not `wait`. Taking a lock catches up; giving one up
-  // first commits this client's writes to the file. Unlocking what is not held is free.
+  // The file must be open. Fails with kWouldBlock if it conflicts and not `wait`. Taking a lock
+  // catches up; giving one up first commits this client's writes to the file. Unlocking what is not
+  // held is free.
   [[nodiscard]] virtual Status SetLock(Ino ino, const FileLock& lock, bool wait) = 0;
   // The lock that is in the way, or one of type kUnlock.
   [[nodiscard]] virtual Result<FileLock> TestLock(Ino ino, const FileLock& lock) = 0;
@@ -135,6 +138,7 @@ class LinkClient : public Client {
   using ContentReader = std::function<Status(uint64_t offset, ByteBuffer out)>;
   [[nodiscard]] virtual ContentReader ReadContent(const pb::Content& content) = 0;
   [[nodiscard]] virtual LeaseId lease() const = 0;
+  [[nodiscard]] virtual bool IsOpen(Ino ino) = 0;
 };
 
 // The channels must outlive the client.

@@ -15,6 +15,7 @@ class ConnectedClient final : public LinkClient {
                   uint64_t cache_bytes, const Options& options);
 
   Status CatchUp() override { return metadata_.CatchUp(); }
+  Status CatchUpAt(const NodeRef& /*node*/) override { return CatchUp(); }
   Subscription Subscribe(std::function<void(const Change&)> listener) override;
 
   [[nodiscard]] NodeRef root() const override { return {.ino = session_.link().id()}; }
@@ -75,6 +76,7 @@ class ConnectedClient final : public LinkClient {
 
   ContentReader ReadContent(const pb::Content& content) override;
   [[nodiscard]] LeaseId lease() const override { return session_.lease(); }
+  bool IsOpen(Ino ino) override { return files_.Find(ino) != nullptr; }
   rpc::Channel& master() override { return session_.master(); }
   rpc::Channel& worker() override { return services_.worker; }
 

@@ -22,11 +22,17 @@ pb::LockRequest LockRequestFor(Ino ino, const FileLock& lock) {
 
 }  // namespace
 
+pb::LockRequest Locks::RequestToTake(Ino ino, const FileLock& lock) {
+  pb::LockRequest request = LockRequestFor(ino, lock);
+  if (const auto file = files_.Find(ino)) *request.mutable_node() = ToWire(file->ref());
+  return request;
+}
+
 Status Locks::Set(Ino ino, const FileLock& lock, bool wait) {
   if (lock.type == FileLock::Type::kUnlock) return Unlock(ino, lock);
   // It may be a downgrade, which lets readers in.
   PCACHE_TRY(files_.Commit(ino));
-  const pb::LockRequest request = LockRequestFor(ino, lock);
+  const pb::LockRequest request = RequestToTake(ino, lock);
   for (Duration pause = 100us;; pause = std::min(2 * pause, kLongestLockPause)) {
     {
       const std::scoped_lock guard(mutex_);
@@ -62,7 +68,7 @@ Status Locks::Unlock(Ino ino, const FileLock& lock) {
 }
 
 Result<FileLock> Locks::Test(Ino ino, const FileLock& lock) {
-  pb::LockRequest request = LockRequestFor(ino, lock);
+  pb::LockRequest request = RequestToTake(ino, lock);
   request.set_test(true);
   const pb::LockReply reply = PCACHE_TRY(services_.session.Send(rpc::kLock, request));
   if (!reply.has_conflict()) return FileLock();

@@ -19,6 +19,7 @@ class Locks {
  private:
   using Holder = std::tuple<Ino, uint64_t, bool>;  // File, owner and kind.
 
+  pb::LockRequest RequestToTake(Ino ino, const FileLock& lock);
   Status Unlock(Ino ino, const FileLock& lock);
 
   const Services& services_;

@@ -1,13 +1,45 @@
 #include "client/metadata.h"
 
+#include "base/cancel.h"
+
 namespace pcache::client {
 namespace {
 
 constexpr uint32_t kEntriesPerPage = 1000;
+constexpr Duration kOutOfTouchAfter = 1s;
 
 }  // namespace
 
 Status Metadata::CatchUp(Duration wait) {
+  if (wait > 0s) {
+    if (unanswered_since_.load() == Instant::max()) unanswered_since_ = Now() + wait;
+    PCACHE_TRY(Fetch(wait));
+    unanswered_since_ = Instant::max();
+    return {};
+  }
+  std::unique_lock lock(rounds_mutex_);
+  // A round that is under way may have begun before the change that this caller must see.
+  const uint64_t needed = rounds_begun_ + 1;
+  const Instant asked = Now();
+  PCACHE_TRY(WaitUntil(round_ended_, lock, Instant::max(), [&] {
+    // Behind a round that hangs, each caller goes alone, and so fails in its own time.
+    return !in_round_ || last_good_round_ >= needed || Now() - asked > kOutOfTouchAfter;
+  }));
+  if (last_good_round_ >= needed) return {};
+  const uint64_t round = ++rounds_begun_;
+  in_round_ = true;
+  lock.unlock();
+  Status fetched = Fetch({});
+  lock.lock();
+  in_round_ = false;
+  if (fetched) last_good_round_ = std::max(last_good_round_, round);
+  round_ended_.notify_all();
+  return fetched;
+}
+
+bool Metadata::IsOutOfTouch() const { return Now() - kOutOfTouchAfter > unanswered_since_.load(); }
+
+Status Metadata::Fetch(Duration wait) {
   pb::WatchRequest request;
   request.set_wait_ns(wait.count());
   while (true) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <functional>
 #include <list>
 #include <mutex>
@@ -31,6 +32,8 @@ class Metadata {
   // Applies every change so far, first waiting up to `wait` for there to be one.
   [[nodiscard]] Status CatchUp(Duration wait = {});
   [[nodiscard]] Revision applied() const { return applied_; }
+  // Whether the master has left a catch-up unanswered for a while.
+  [[nodiscard]] bool IsOutOfTouch() const;
 
   // `listener` hears each change after the cache has. A change with no revision means "everything".
   [[nodiscard]] std::shared_ptr<void> Subscribe(Listener listener);
@@ -49,11 +52,19 @@ class Metadata {
   [[nodiscard]] const MetadataCache& cache() const { return cache_; }
 
  private:
+  Status Fetch(Duration wait);
   void Apply(const pb::WatchReply& reply);
 
   Session& session_;
   MetadataCache cache_;
   std::atomic<Revision> applied_;
+  std::atomic<Instant> unanswered_since_ = Instant::max();
+
+  std::mutex rounds_mutex_;  // Guards the three below, which let callers share a catch-up.
+  uint64_t rounds_begun_ = 0;
+  uint64_t last_good_round_ = 0;
+  bool in_round_ = false;
+  std::condition_variable round_ended_;
   std::mutex apply_mutex_;  // Keeps changes in order, and guards listeners_.
   std::list<Listener> listeners_;
 };

@@ -1,5 +1,6 @@
 #include <deque>
 
+#include "base/cancel.h"
 #include "base/text.h"
 #include "client/connected_client.h"
 #include "client/write_through.h"
@@ -9,6 +10,7 @@ namespace pcache::client {
 namespace {
 
 constexpr int kMaxSymlinksInPath = 40;
+constexpr Duration kOutOfTouchValidity = 1s;
 
 void SetWireTime(pb::Time& wire, timespec time) {
   if (time.tv_nsec == UTIME_NOW) time = ToTimespec(SystemClock().NowNs());
@@ -35,7 +37,15 @@ Result<Node> ConnectedClient::Lookup(const NodeRef& directory, std::string_view 
 }
 
 Result<Node> ConnectedClient::GetNode(const NodeRef& node) {
-  return ToNode(node, PCACHE_TRY(metadata_.Get(node)));
+  // The kernel asks this in the course of reading, which must go on while no master answers.
+  const auto file = files_.Find(node.ino);
+  bool gave_up = false;
+  Result<Snapshot> found = [&] {
+    const CancelScope patience([&] { return gave_up = file && metadata_.IsOutOfTouch(); });
+    return metadata_.Get(node);
+  }();
+  if (found || !gave_up) return ToNode(node, PCACHE_TRY(std::move(found)));
+  return Node{node, file->attributes(), kOutOfTouchValidity};
 }
 
 Result<Node> ConnectedClient::Resolve(std::string_view path, bool follow) {

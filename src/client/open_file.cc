@@ -2,6 +2,7 @@
 
 #include "base/cancel.h"
 #include "rpc/content.h"
+#include "rpc/grant.h"
 
 // Keeping an open file current, and reading it. open_file_write.cc has the other half.
 namespace pcache::client {
@@ -90,6 +91,19 @@ Status OpenFile::Revalidate() {
   return {};
 }
 
+Status OpenFile::RenewGrants() {
+  {
+    const std::scoped_lock lock(mutex_);
+    const pb::Content& content = node_->inode.content();
+    const bool granted = !content.base().grant().empty() || !content.granted().empty();
+    // Its expiry is at most a quarter of a grant's lifetime after it was read.
+    if (!granted || replaced_ || Now() < node_->expires + (rpc::kGrantLifetime / 4)) return {};
+  }
+  const Result<Snapshot> node = services_.metadata.Get(ref());
+  if (node) Adopt(*node);
+  return node || Is(node, Code::kStale) ? Status() : std::unexpected(node.error());
+}
+
 Attributes OpenFile::attributes() const {
   const std::scoped_lock lock(mutex_);
   Attributes attributes = node_->attributes;
@@ -116,8 +130,7 @@ Result<size_t> OpenFile::Read(Reader& reader, uint64_t offset, ByteBuffer out) {
     if (offset >= size_ || out.empty()) return 0;
     const bool small = size_ <= Neighbours::kSmallFileBytes;
     const ByteRange range{offset, std::min<uint64_t>(out.size(), size_ - offset)};
-    const Reader::Plan plan =
-        reader.Prepare({extents_, node_->inode.content().base(), size_}, range);
+    const Reader::Plan plan = reader.Prepare({extents_, node_->inode.content(), size_}, range);
     lock.unlock();
 
     const Result<bool> missed = reader.Read(plan, out.first(range.length));
@@ -177,6 +190,7 @@ uint64_t OpenFile::Seek(uint64_t offset, bool data) const {
 Result<std::unique_ptr<Descriptor>> OpenFile::Borrow() {
   PCACHE_TRY(Revalidate());
   std::vector<BlobId> candidates;
+  Snapshot node;
   pb::BorrowBlobRequest request;
   {
     const std::scoped_lock lock(mutex_);
@@ -193,9 +207,11 @@ Result<std::unique_ptr<Descriptor>> OpenFile::Borrow() {
         candidates.push_back(base);
     }
     request.set_size(size_);
+    node = node_;
   }
   for (const BlobId blob : candidates) {
     request.set_id(blob.bytes());
+    request.set_grant(std::string(rpc::GrantIn(node->inode.content(), blob)));
     rpc::Payload payload;
     if (auto loan = services_.worker.Call(rpc::kBorrowBlob, request, payload)) {
       return std::make_unique<BorrowedBlob>(services_.worker, std::move(*loan),

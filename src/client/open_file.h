@@ -31,7 +31,10 @@ class OpenFile {
   bool Adopt(const Snapshot& node);
   // Asks the master again if a change has been heard of.
   [[nodiscard]] Status Revalidate();
+  // Asks it again if the grants that came with the last answer are getting old.
+  [[nodiscard]] Status RenewGrants();
   [[nodiscard]] Attributes attributes() const;
+  [[nodiscard]] NodeRef ref() const;
 
   [[nodiscard]] Result<size_t> Read(Reader& reader, uint64_t offset, ByteBuffer out);
   [[nodiscard]] uint64_t Seek(uint64_t offset, bool data) const;
@@ -76,7 +79,6 @@ class OpenFile {
   void Lose(const Error& cause);
 
   Result<bool> AwaitNewSource(const Reader::Plan& failed, Code cause);
-  [[nodiscard]] NodeRef ref() const;
 
   const Services& services_;
   const Ino ino_;

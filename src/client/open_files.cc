@@ -171,7 +171,7 @@ void OpenFiles::Tend() {
   const auto files = All();
   for (const auto& file : files) file->CommitIfOlder(OpenFile::kCommitInterval);
   for (const auto& file : files) {
-    if (!file->Revalidate()) return;
+    if (!file->Revalidate() || !file->RenewGrants()) return;
   }
 }
 

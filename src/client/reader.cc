@@ -3,17 +3,22 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "rpc/grant.h"
 
 namespace pcache::client {
 
 Reader::Plan Reader::Prepare(const Layout& layout, ByteRange range) {
-  Plan plan{range, layout.extents.Slice(range), layout.base};
+  Plan plan{range, layout.extents.Slice(range), layout.committed.base()};
+  for (const Extent& extent : plan.extents) {
+    const std::string_view grant = rpc::GrantIn(layout.committed, extent.blob);
+    if (!grant.empty()) plan.grants.emplace(extent.blob, grant);
+  }
   const std::scoped_lock lock(mutex_);
   plan.first = !std::exchange(used_, true);
   if (const auto ahead = read_ahead_.Observe(range, layout.size)) {
     for (const Extent& extent : layout.extents.Slice(*ahead)) {
-      if (!extent.dirty && (prefer_base_ || IsInBase(extent, layout.base))) {
-        AddFetchRange(plan.ahead, layout.base, extent.range());
+      if (!extent.dirty && (prefer_base_ || IsInBase(extent, plan.base))) {
+        AddFetchRange(plan.ahead, plan.base, extent.range());
       }
     }
   }
@@ -40,6 +45,9 @@ Result<bool> Reader::ReadExtent(const Plan& plan, const Extent& extent, ByteBuff
   if (extent.dirty || !IsInBase(extent, plan.base)) {
     pb::Blob written;
     written.set_id(extent.blob.bytes());
+    if (const auto grant = plan.grants.find(extent.blob); grant != plan.grants.end()) {
+      written.set_grant(grant->second);
+    }
     Result<bool> read = ReadBlob(std::move(written), extent.blob_offset, out, plan.first);
     if (read || extent.dirty || Is(read, Code::kInterrupted)) return read;
     prefer_base_ = true;

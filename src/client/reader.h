@@ -1,11 +1,13 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <vector>
 
 #include "base/extent_map.h"
 #include "client/read_ahead.h"
+#include "proto/inode.pb.h"
 #include "rpc/worker_methods.h"
 
 namespace pcache::client {
@@ -13,7 +15,7 @@ namespace pcache::client {
 // Where a file's bytes are.
 struct Layout {
   const ExtentMap& extents;
-  const pb::Blob& base;
+  const pb::Content& committed;  // For its base and its grants.
   uint64_t size = 0;
 };
 
@@ -26,6 +28,7 @@ class Reader {
     ByteRange range;
     std::vector<Extent> extents;
     pb::Blob base;
+    std::map<BlobId, std::string> grants;  // For the other blobs, if a key needs them.
     pb::FetchBlobsRequest ahead;
     bool first = false;
   };

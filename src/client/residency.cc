@@ -2,6 +2,7 @@
 
 #include "client/reader.h"
 #include "rpc/content.h"
+#include "rpc/grant.h"
 
 namespace pcache::client {
 namespace {
@@ -16,10 +17,10 @@ class ExtentSurvey {
     bool pinned = false;
   };
 
-  void Add(const Extent& extent, const pb::Blob& base) {
-    AddRange(extent.blob.bytes(), {extent.blob_offset, extent.length});
-    twofold_.push_back(!extent.dirty && !IsInBase(extent, base));
-    if (twofold_.back()) AddRange(base.id(), extent.range());
+  void Add(const Extent& extent, const pb::Content& content) {
+    AddRange(extent.blob, {extent.blob_offset, extent.length}, content);
+    twofold_.push_back(!extent.dirty && !IsInBase(extent, content.base()));
+    if (twofold_.back()) AddRange(BlobId::FromBytes(content.base().id()), extent.range(), content);
   }
 
   // One answer for each Add.
@@ -44,11 +45,12 @@ class ExtentSurvey {
   }
 
  private:
-  void AddRange(std::string id, ByteRange range) {
+  void AddRange(BlobId blob, ByteRange range, const pb::Content& content) {
     if (requests_.empty() || requests_.back().ranges_size() == kRangesPerStat)
       requests_.emplace_back();
     auto& added = *requests_.back().add_ranges();
-    added.set_id(std::move(id));
+    added.set_id(blob.bytes());
+    added.set_grant(std::string(rpc::GrantIn(content, blob)));
     added.set_offset(range.offset);
     added.set_length(range.length);
   }
@@ -64,8 +66,7 @@ Result<std::vector<Residency>> MeasureResidency(rpc::Channel& worker,
   ExtentSurvey survey;
   for (const Snapshot& file : files) {
     const pb::Content& content = file->inode.content();
-    for (const pb::Extent& extent : content.extents())
-      survey.Add(rpc::FromWire(extent), content.base());
+    for (const pb::Extent& extent : content.extents()) survey.Add(rpc::FromWire(extent), content);
   }
   const auto answers = PCACHE_TRY(survey.Ask(worker));
   auto found = answers.begin();
@@ -88,7 +89,7 @@ Status WarmContent(rpc::Channel& worker, const pb::Content& content, ByteRange r
   std::vector<Extent> extents = rpc::ExtentsOf(content).Slice(range);
   std::erase_if(extents, [](const Extent& extent) { return extent.dirty; });
   ExtentSurvey survey;
-  for (const Extent& extent : extents) survey.Add(extent, content.base());
+  for (const Extent& extent : extents) survey.Add(extent, content);
   const auto answers = PCACHE_TRY(survey.Ask(worker));
 
   pb::FetchBlobsRequest request;
@@ -120,6 +121,13 @@ Status PinContent(rpc::Channel& worker, const pb::Inode& file, bool pinned, uint
   }
   PCACHE_TRY(worker.Call(rpc::kPinBlobs, request));
   return {};
+}
+
+Result<Space> MeasureSpace(rpc::Channel& worker) {
+  const pb::WorkerStatus status = PCACHE_TRY(worker.Call(rpc::kWorkerStatus, {}));
+  const uint64_t taken =
+      std::min(status.capacity_bytes(), status.dirty_bytes() + status.pinned_bytes());
+  return Space{status.capacity_bytes(), status.capacity_bytes() - taken};
 }
 
 }  // namespace pcache::client

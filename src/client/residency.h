@@ -17,4 +17,6 @@ namespace pcache::client {
 [[nodiscard]] Status PinContent(rpc::Channel& worker, const pb::Inode& file, bool pinned,
                                 uint32_t replicas);
 
+[[nodiscard]] Result<Space> MeasureSpace(rpc::Channel& worker);
+
 }  // namespace pcache::client

@@ -17,7 +17,8 @@ struct Context {
   const pb::Link link;
   const std::shared_ptr<origin::Origin> origin;
   const Duration lease_ttl;
-  PageCache pages;
+  PageCache& pages;
+  const bool shared;  // With the other masters of a cluster.
   Lister* lister = nullptr;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/cancel.h"
 #include "master/keys.h"
+#include "master/listing/drop.h"
 #include "master/listing/lister.h"
 #include "master/listing/retire.h"
 #include "master/ops/names.h"
@@ -97,6 +98,7 @@ Status FoldIdleDirectories(Context& context) {
 }  // namespace
 
 Status KeepHouse(Context& context) {
+  PCACHE_TRY(DropColdListings(context));
   PCACHE_TRY(ForEachNote(context, keys::Table::kPurge, [&](const store::Record& note) {
     return Purge(context, keys::IdOf(note.key));
   }));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/slash_path.h"
 #include "master/keys.h"
 #include "rpc/job_methods.h"
 
@@ -30,11 +31,30 @@ Result<pb::Job> DecodeJob(const store::Record& record) {
   return Fail(Code::kUnsupported, "job {} was made by a later version of PCache", job.id());
 }
 
+std::unexpected<Error> NoSuchJob(uint64_t id) {
+  return Fail(Code::kNotFound, "there is no job {}; see 'pcache job ls'", id);
+}
+
 class JobTable {
  public:
-  JobTable(store::Store& store, const Clock& clock) : store_(store), clock_(clock) {}
+  JobTable(store::Store& store, const Clock& clock, KeyFinder find_key)
+      : store_(store), clock_(clock), find_key_(std::move(find_key)) {}
 
-  Result<pb::Job> Draft(const pb::DraftJobRequest& request) const {
+  // Runs an operation on a job, unless a key asks and the job is not its own.
+  template <typename Request, typename Reply>
+  Result<Reply> OnOwnJob(Result<Reply> (JobTable::*operation)(const Request&) const,
+                         const Request& request, const rpc::Payload& payload) const {
+    if (!payload.access_key.empty()) {
+      PCACHE_TRY(find_key_(payload.access_key));
+      if (PCACHE_TRY(DecodeJob(PCACHE_TRY(Find(request.id())))).access_key() !=
+          payload.access_key) {
+        return NoSuchJob(request.id());
+      }
+    }
+    return (this->*operation)(request);
+  }
+
+  Result<pb::Job> Draft(const pb::DraftJobRequest& request, const rpc::Payload& payload) const {
     if (!pb::Job::Kind_IsValid(request.kind())) return Fail(Code::kUnsupported, "unknown job");
     if (PCACHE_TRY(Prune()) >= kMaxOpenJobs) {
       return Fail(Code::kTooLarge, "{} jobs are waiting already; see 'pcache job ls'",
@@ -45,6 +65,11 @@ class JobTable {
     job.set_kind(request.kind());
     job.set_replicas(request.replicas());
     job.set_created_ns(clock_.NowNs());
+    if (!payload.access_key.empty()) {
+      const pb::Key key = PCACHE_TRY(find_key_(payload.access_key));
+      job.set_access_key(key.access_key());
+      job.set_scope(key.path());
+    }
     while (true) {
       const store::Record last =
           PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(kLastJobIdKey)).value_or(store::Record());
@@ -63,6 +88,10 @@ class JobTable {
       if (page.page() < job.pages()) return {};
       if (job.state() != pb::Job::DRAFT || page.page() != job.pages() || page.paths().empty()) {
         return Fail(Code::kInvalid, "job {} cannot take page {}", job.id(), page.page());
+      }
+      for (const std::string& path : page.paths()) {
+        if (job.access_key().empty() || IsAtOrUnder(path, job.scope())) continue;
+        return Fail(Code::kDenied, "{} is outside this key's path, {}", path, job.scope());
       }
       if (job.pages() == 0) job.set_first_path(page.paths(0));
       job.set_pages(job.pages() + 1);
@@ -92,7 +121,8 @@ class JobTable {
     return Fail(Code::kCorrupt, "the paths of job {} are damaged", ref.id());
   }
 
-  Result<pb::JobList> List(const pb::Empty& /*request*/) const {
+  Result<pb::JobList> List(const pb::Empty& /*request*/, const rpc::Payload& payload) const {
+    if (!payload.access_key.empty()) PCACHE_TRY(find_key_(payload.access_key));
     const std::string begin(kJobPrefix);
     const auto records =
         PCACHE_TRY(PCACHE_TRY(store_.Read())
@@ -102,6 +132,7 @@ class JobTable {
       // A record that this version cannot read is left alone, for one that can.
       auto job = DecodeJob(record);
       if (!job) continue;
+      if (!payload.access_key.empty() && job->access_key() != payload.access_key) continue;
       job->mutable_progress()->clear_failures();
       *list.add_jobs() = *std::move(job);
     }
@@ -144,7 +175,7 @@ class JobTable {
  private:
   Result<store::Record> Find(uint64_t id) const {
     auto record = PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(JobKey(id)));
-    if (!record) return Fail(Code::kNotFound, "there is no job {}; see 'pcache job ls'", id);
+    if (!record) return NoSuchJob(id);
     return *std::move(record);
   }
 
@@ -193,7 +224,7 @@ class JobTable {
 
   // Returns how many jobs have not ended.
   Result<size_t> Prune() const {
-    const pb::JobList list = PCACHE_TRY(List({}));
+    const pb::JobList list = PCACHE_TRY(List({}, {}));
     auto ended = static_cast<size_t>(std::ranges::count_if(list.jobs(), rpc::HasEnded));
     const size_t open = list.jobs().size() - ended;
     const int64_t now_ns = clock_.NowNs();
@@ -217,21 +248,30 @@ class JobTable {
 
   store::Store& store_;
   const Clock& clock_;
+  KeyFinder find_key_;
 };
 
 }  // namespace
 
-void ServeJobTable(store::Store& store, rpc::Dispatcher& dispatcher, const Clock& clock) {
-  const JobTable table(store, clock);
-  dispatcher.Handle(rpc::kDraftJob, std::bind_front(&JobTable::Draft, table));
-  dispatcher.Handle(rpc::kAddJobPaths, std::bind_front(&JobTable::AddPaths, table));
-  dispatcher.Handle(rpc::kQueueJob, std::bind_front(&JobTable::Queue, table));
-  dispatcher.Handle(rpc::kGetJob, std::bind_front(&JobTable::Get, table));
+void ServeJobTable(store::Store& store, rpc::Dispatcher& dispatcher, const Clock& clock,
+                   KeyFinder find_key) {
+  const JobTable table(store, clock, std::move(find_key));
+  const auto for_owner = [&]<typename Request, typename Reply>(rpc::Method<Request, Reply> method,
+                                                               auto operation) {
+    dispatcher.HandleForKeys(
+        method, [table, operation](const Request& request, const rpc::Payload& payload) {
+          return table.OnOwnJob(operation, request, payload);
+        });
+  };
+  dispatcher.HandleForKeys(rpc::kDraftJob, std::bind_front(&JobTable::Draft, table));
+  dispatcher.HandleForKeys(rpc::kListJobs, std::bind_front(&JobTable::List, table));
+  for_owner(rpc::kAddJobPaths, &JobTable::AddPaths);
+  for_owner(rpc::kQueueJob, &JobTable::Queue);
+  for_owner(rpc::kGetJob, &JobTable::Get);
+  for_owner(rpc::kCancelJob, &JobTable::Cancel);
   dispatcher.Handle(rpc::kGetJobPaths, std::bind_front(&JobTable::GetPaths, table));
-  dispatcher.Handle(rpc::kListJobs, std::bind_front(&JobTable::List, table));
   dispatcher.Handle(rpc::kClaimJob, std::bind_front(&JobTable::Claim, table));
   dispatcher.Handle(rpc::kReportJob, std::bind_front(&JobTable::Report, table));
-  dispatcher.Handle(rpc::kCancelJob, std::bind_front(&JobTable::Cancel, table));
 }
 
 }  // namespace pcache::master

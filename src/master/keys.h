@@ -74,6 +74,8 @@ inline std::string Lease(LeaseId lease) { return Of(Table::kLease, lease); }
 inline std::string LeaseState(LeaseId lease) { return Of(Table::kLeaseState, lease); }
 
 inline std::string Format() { return Of(Table::kSetting, 0, "format"); }
+// The link is being removed, and gives no more leases.
+inline std::string Closed() { return Of(Table::kSetting, 0, "closed"); }
 // Written when a directory moves or vanishes, so that one condition covers a path of any depth.
 inline std::string PathEpoch(LinkId link) { return Of(Table::kSetting, link, "paths"); }
 // Changes up to this revision skip the upload delay.

@@ -27,12 +27,15 @@ Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& /*reques
   reply.set_lease(MakeLease(context.link.number(), Random64()));
   reply.set_ttl_ns(context.lease_ttl.count());
   *reply.mutable_link() = context.link;
-  reply.set_revision(PCACHE_TRY(Transact(context, [&](Tree& tree) {
+  reply.set_revision(PCACHE_TRY(Transact(context, [&](Tree& tree) -> Status {
+    if (PCACHE_TRY(tree.txn().Has(keys::Closed()))) {
+      return Fail(Code::kStale, "the link is being removed; 'pcache link rm' finishes that");
+    }
     pb::LeaseState state;
     state.set_seen_revision(tree.txn().revision());
     tree.txn().Put(keys::Lease(reply.lease()));
     tree.txn().Put(keys::LeaseState(reply.lease()), state);
-    return Status();
+    return {};
   })));
   return reply;
 }
@@ -57,10 +60,10 @@ Result<pb::Empty> CloseLease(Context& context, const pb::Caller& caller) {
   return pb::Empty();
 }
 
-Status EndAllLeases(Context& context) {
+Status EndAllLeases(store::Store& store) {
   for (const keys::Table table : {keys::Table::kLease, keys::Table::kLeaseState,
                                   keys::Table::kReceipt, keys::Table::kLocks}) {
-    PCACHE_TRY(DeleteAll(context.store, keys::Of(table)));
+    PCACHE_TRY(DeleteAll(store, keys::Of(table)));
   }
   return {};
 }

@@ -14,7 +14,7 @@ namespace pcache::master {
                                                      const pb::RenewLeaseRequest& request);
 [[nodiscard]] Result<pb::Empty> CloseLease(Context& context, const pb::Caller& caller);
 
-[[nodiscard]] Status EndAllLeases(Context& context);
+[[nodiscard]] Status EndAllLeases(store::Store& store);
 
 // What the live leases have said about unlinked files.
 struct Holds {

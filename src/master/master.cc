@@ -64,78 +64,94 @@ Result<pb::Empty> SyncStore(Context& context, const pb::Empty& /*request*/) {
 }
 
 void LogFailure(std::string_view chore, const Status& status) {
-  if (!status && !Is(status, Code::kInterrupted))
-    LogWarning("{}: {}", chore, status.error().message);
+  // The leader reports a store that is down, once rather than for every link.
+  if (status || Is(status, Code::kInterrupted) || Is(status, Code::kUnreachable)) return;
+  LogWarning("{}: {}", chore, status.error().message);
+}
+
+template <typename Visitor>
+void ForEachOperation(const Visitor& serve) {
+  serve(rpc::kOpenLease, OpenLease);
+  serve(rpc::kRenewLease, RenewLease);
+  serve(rpc::kCloseLease, CloseLease);
+  serve(rpc::kWatch, Watch);
+  serve(rpc::kSyncStore, SyncStore);
+  serve(rpc::kLookup, Lookup);
+  serve(rpc::kGetNode, GetNode);
+  serve(rpc::kReadDir, ReadDir);
+  serve(rpc::kRefresh, Refresh);
+  serve(rpc::kCreate, Create);
+  serve(rpc::kHardLink, HardLink);
+  serve(rpc::kRemove, Remove);
+  serve(rpc::kRename, Rename);
+  serve(rpc::kSetAttr, SetAttr);
+  serve(rpc::kCommitWrites, CommitWrites);
+  serve(rpc::kLock, Lock);
+  serve(rpc::kBacklog, Backlog);
+  serve(rpc::kMasterStatus, GetStatus);
+  serve(rpc::kSetCacheOnly, SetCacheOnly);
+  serve(rpc::kListWork, ListWork);
+  serve(rpc::kBeginWork, BeginWork);
+  serve(rpc::kFinishWork, FinishWork);
+  serve(rpc::kCollect, Collect);
+  serve(rpc::kJudgeBlobs, JudgeBlobs);
+  serve(rpc::kListDirtyFiles, ListDirtyFiles);
+  serve(rpc::kReportLoss, ReportLoss);
 }
 
 class RunningMaster final : public Master {
  public:
   RunningMaster(const Options& options, store::Store& store, std::shared_ptr<origin::Origin> origin)
-      : context_{store,
-                 *options.clock,
-                 options.link,
-                 std::move(origin),
-                 options.lease_ttl,
-                 PageCache(options.memory_bytes / 2)} {
+      : pages_(options.pages ? options.pages
+                             : std::make_shared<PageCache>(options.memory_bytes / 2)),
+        leading_(options.leading),
+        context_{store,   *options.clock,     options.link, std::move(origin), options.lease_ttl,
+                 *pages_, leading_ != nullptr} {
     context_.lister = &lister_;
   }
 
   Status Start(rpc::Dispatcher& dispatcher) {
     const auto root = PCACHE_TRY(Compute<pb::Inode>(context_, InstallLink));
-    PCACHE_TRY(EndAllLeases(context_));
-    PCACHE_TRY(RecoverQueue(context_));
-    PCACHE_TRY(context_.store.Sync());
+    if (!context_.shared) {
+      PCACHE_TRY(EndAllLeases(context_.store));
+      PCACHE_TRY(RecoverQueue(context_));
+      PCACHE_TRY(context_.store.Sync());
+      lister_.Prefetch({.inode = root});
+    }
     Register(dispatcher);
-    lister_.Prefetch({.inode = root});
     reaping_.emplace("leases", [this] {
-      LogFailure("ending leases", reaper_.Look(context_));
+      if (does_chores()) {
+        LogFailure("ending leases", reaper_.Look(context_));
+      } else {
+        reaper_ = {};
+      }
       return context_.lease_ttl / LeaseReaper::kLooksPerTtl;
     });
     housekeeping_.emplace("housekeeping", [this] {
       const Instant began = Now();
-      LogFailure("housekeeping", KeepHouse(context_));
-      return std::max<Duration>(500ms, 10 * (Now() - began));
+      if (does_chores()) LogFailure("housekeeping", KeepHouse(context_));
+      return std::clamp<Duration>(10 * (Now() - began), 500ms, 30s);
     });
     return {};
   }
 
+  Context& context() override { return context_; }
+
  private:
+  [[nodiscard]] bool does_chores() const { return leading_ == nullptr || *leading_; }
+
   void Register(rpc::Dispatcher& dispatcher) {
-    const auto serve = [&]<typename Request, typename Reply>(
-                           rpc::Method<Request, Reply> method,
-                           Result<Reply> (*operation)(Context&, const Request&)) {
+    ForEachOperation([&]<typename Request, typename Reply>(
+                         rpc::Method<Request, Reply> method,
+                         Result<Reply> (*operation)(Context&, const Request&)) {
       dispatcher.Handle(method, [this, operation](const Request& request) {
         return operation(context_, request);
       });
-    };
-    serve(rpc::kOpenLease, OpenLease);
-    serve(rpc::kRenewLease, RenewLease);
-    serve(rpc::kCloseLease, CloseLease);
-    serve(rpc::kWatch, Watch);
-    serve(rpc::kSyncStore, SyncStore);
-    serve(rpc::kLookup, Lookup);
-    serve(rpc::kGetNode, GetNode);
-    serve(rpc::kReadDir, ReadDir);
-    serve(rpc::kRefresh, Refresh);
-    serve(rpc::kCreate, Create);
-    serve(rpc::kHardLink, HardLink);
-    serve(rpc::kRemove, Remove);
-    serve(rpc::kRename, Rename);
-    serve(rpc::kSetAttr, SetAttr);
-    serve(rpc::kCommitWrites, CommitWrites);
-    serve(rpc::kLock, Lock);
-    serve(rpc::kBacklog, Backlog);
-    serve(rpc::kMasterStatus, GetStatus);
-    serve(rpc::kSetCacheOnly, SetCacheOnly);
-    serve(rpc::kListWork, ListWork);
-    serve(rpc::kBeginWork, BeginWork);
-    serve(rpc::kFinishWork, FinishWork);
-    serve(rpc::kCollect, Collect);
-    serve(rpc::kJudgeBlobs, JudgeBlobs);
-    serve(rpc::kListDirtyFiles, ListDirtyFiles);
-    serve(rpc::kReportLoss, ReportLoss);
+    });
   }
 
+  const std::shared_ptr<PageCache> pages_;
+  const std::atomic<bool>* const leading_;
   Context context_;
   Lister lister_{context_};
   LeaseReaper reaper_;
@@ -158,6 +174,15 @@ pb::Link DefaultLink(std::string_view url) {
     link.add_markers(pattern);
   }
   return link;
+}
+
+std::unordered_map<uint32_t, rpc::Dispatcher::Route> LinkRoutes() {
+  std::unordered_map<uint32_t, rpc::Dispatcher::Route> routes;
+  ForEachOperation([&]<typename Request, typename Reply>(rpc::Method<Request, Reply> method,
+                                                         auto /*operation*/) {
+    routes[method.id] = {&Request::default_instance(), &Reply::default_instance()};
+  });
+  return routes;
 }
 
 Result<std::unique_ptr<Master>> Start(const Options& options, store::Store& store,

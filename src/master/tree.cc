@@ -118,6 +118,7 @@ Result<std::optional<Child>> Tree::Find(const pb::Inode& directory, std::string_
       return Send({Errand::Kind::kList, directory, std::string(name)});
     }
     listed = probed->second;
+    if (listed) listed->birth = directory.first_birth();
   }
   if (!listed) return std::nullopt;
   return PCACHE_TRY(FromListed(directory, *listed));

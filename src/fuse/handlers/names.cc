@@ -33,7 +33,7 @@ Result<client::Node> LookupAndHold(client::Client& client, const client::NodeRef
       return node;
     }
     if (!MeansGone(file.error()) || attempt == kMaxAttempts) return node;
-    PCACHE_TRY(client.CatchUp());
+    PCACHE_TRY(client.CatchUpAt(directory));
   }
 }
 

@@ -98,7 +98,7 @@ Result<std::shared_ptr<client::File>> OpenFile(Session& session, NodeId id, cons
 Result<OpenOut> OpenNode(Session& session, NodeId id, const fuse_open_in& in, bool retry) {
   const auto stale = [] { return Fail(Code::kStale, "the kernel's node is out of date"); };
   const ChangeLog::Ticket ticket = session.changes.ticket();
-  if (retry) PCACHE_TRY(session.client.CatchUp());
+  if (retry) PCACHE_TRY(session.client.CatchUpAt(PCACHE_TRY(session.nodes.Ref(id))));
   const bool current = retry || PCACHE_TRY(KernelIsCurrent(session, id));
   const KnownNode known = PCACHE_TRY(session.nodes.Get(id));
   const bool needs_fresh_node = WritesTo(in.flags) && known.backing != 0;

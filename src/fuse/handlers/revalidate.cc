@@ -42,7 +42,7 @@ bool PathHolds(Session& session, const Entry& last, const KnownNode& target) {
 Result<bool> KernelIsCurrent(Session& session, NodeId node) {
   // Taken first, because catching up lets the notifier correct the table.
   const KnownNode known = PCACHE_TRY(session.nodes.Get(node));
-  PCACHE_TRY(session.client.CatchUp());
+  PCACHE_TRY(session.client.CatchUpAt(known.ref));
   if (node == kRootNode) return true;
   if (known.retired || known.entries.empty()) return false;
   // The request does not say which of a file's hard links was used.

@@ -64,7 +64,7 @@ Status Folder::Compose(Survey& survey) {
   while (auto listed = PCACHE_TRY(survey.Next())) {
     while (known && known->name < listed->name) known = PCACHE_TRY(cursor.Next());
     // A first listing must give the numbers that lookups ahead of it gave.
-    listed->birth = previous_ ? txn.revision() : 0;
+    listed->birth = previous_ ? txn.revision() : directory_.first_birth();
     if (known && known->name == listed->name) PCACHE_TRY(Inherit(*listed, *known));
     writer.Add(*listed);
     listing_.set_entries(listing_.entries() + 1);
@@ -134,6 +134,7 @@ Result<bool> Folder::Publish(const Survey& survey, int64_t surveyed_ns) {
   return Compute<bool>(before_.context(), [&](Tree& tree) -> Result<bool> {
     const auto directory = PCACHE_TRY(tree.GetInode(ino));
     if (!directory || !directory->has_source() || directory->source() != directory_.source() ||
+        directory->dropped_revision() != directory_.dropped_revision() ||
         PCACHE_TRY(tree.txn().RevisionOf(keys::Listing(ino))) > before_.txn().revision()) {
       return false;
     }
@@ -193,6 +194,12 @@ Status RemoveOldPages(store::Store& store, Ino directory) {
     if (oldest.empty()) return {};
     const uint64_t generation = FromBigEndian(keys::RestOf(oldest.front().key));
     if (listing && generation >= listing->generation()) return {};
+    // Without a listing, these may be the pages of a survey that is about to be published.
+    const auto inode = PCACHE_TRY(txn.Get<pb::Inode>(keys::Inode(directory)));
+    if (!listing && inode && inode->has_source() &&
+        generation >> kGenerationSaltBits >= inode->dropped_revision()) {
+      return {};
+    }
     PCACHE_TRY(DeleteAll(store, keys::Pages(directory, generation)));
   }
 }

@@ -94,7 +94,9 @@ Status RemoveName(Tree& tree, const pb::Inode& directory, Child& child) {
     // Someone may have it open, so it lives on without a name until every lease has let go.
     inode.clear_fallback();
     PCACHE_TRY(tree.PutInode(inode));
-    tree.txn().Put(keys::Of(keys::Table::kOrphan, inode.ino()));
+    // Its last path says which keys may still use it.
+    tree.txn().Put(keys::Of(keys::Table::kOrphan, inode.ino()),
+                   NameIn(0, PCACHE_TRY(tree.PrefixOf(directory)) + child.name));
   } else {
     PCACHE_TRY(tree.DeleteInode(inode.ino()));
   }

@@ -220,7 +220,7 @@ void Planner::Settle() {
 }  // namespace
 
 Result<pb::Work> BeginWork(Context& context, const pb::BeginWorkRequest& request) {
-  if (context.link.read_only()) {
+  if (context.link.read_only() && !context.shared) {
     return Fail(Code::kReadOnly, "it is mounted read-only; mount it writable to finish the upload");
   }
   Ino sidecar_of = 0;

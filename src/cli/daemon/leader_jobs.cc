@@ -1,0 +1,41 @@
+#include "cli/daemon/leader_jobs.h"
+
+#include "base/periodic.h"
+#include "client/namespace.h"
+#include "jobs/cluster/cluster_jobs.h"
+#include "jobs/runner.h"
+
+namespace pcache::cli {
+namespace {
+
+// Nobody tells the leader of a new job, since the master that took it may be another.
+constexpr Duration kLeaderJobLook = 250ms;
+
+class LeaderJobs {
+ public:
+  LeaderJobs(cluster::View& view, LeaseId term, uint64_t memory_bytes)
+      : scheduler_(jobs::StartScheduler(view)),
+        looker_("leader-jobs", [this, &view, term, memory_bytes] {
+          if (runner_) {
+            runner_->Wake();
+          } else if (auto client = client::ConnectNamespace(view, {.memory_bytes = memory_bytes})) {
+            client_ = *std::move(client);
+            runner_ = jobs::StartRunner(*client_, [term] { return term; });
+          }
+          return kLeaderJobLook;
+        }) {}
+
+ private:
+  std::unique_ptr<jobs::Upkeep> scheduler_;
+  std::unique_ptr<client::Client> client_;
+  std::unique_ptr<jobs::Runner> runner_;
+  Periodic looker_;
+};
+
+}  // namespace
+
+std::shared_ptr<void> StartLeaderJobs(cluster::View& view, LeaseId term, uint64_t memory_bytes) {
+  return std::make_shared<LeaderJobs>(view, term, memory_bytes);
+}
+
+}  // namespace pcache::cli

@@ -1,0 +1,108 @@
+#include "master/cluster/overview.h"
+
+#include "base/slash_path.h"
+#include "master/cluster/admin.h"
+#include "master/cluster/chores.h"
+#include "rpc/master_methods.h"
+
+namespace pcache::master {
+namespace {
+
+constexpr int kMaxMergedIncidents = 1000;
+
+void MergeStatus(pb::MasterStatus& all, const pb::MasterStatus& one, const pb::Key* key) {
+  const auto placed = [&](std::string_view path) {
+    return ChildPath(one.link().path(), PathBelow(path, "/"));
+  };
+  const auto visible = [&](std::string_view path) {
+    return key == nullptr || IsAtOrUnder(path, key->path());
+  };
+  for (pb::Incident incident : one.incidents()) {
+    incident.set_path(placed(incident.path()));
+    if (visible(incident.path()) && all.incidents_size() < kMaxMergedIncidents) {
+      *all.add_incidents() = std::move(incident);
+    }
+  }
+  for (const std::string& relative : one.cache_only()) {
+    const std::string path = placed(relative);
+    if (visible(path) || IsAtOrUnder(key->path(), path)) all.add_cache_only(path);
+  }
+  if (key != nullptr) return;
+  all.set_leases(all.leases() + one.leases());
+  all.set_store_bytes(all.store_bytes() + one.store_bytes());
+  all.set_folded_entries(all.folded_entries() + one.folded_entries());
+  all.set_rows(all.rows() + one.rows());
+}
+
+}  // namespace
+
+pb::ClusterMap MapFor(const Roll& roll, const pb::Key* key) {
+  pb::ClusterMap map = roll.map;
+  if (key == nullptr) return map;
+  map.clear_revoked_keys();
+  map.clear_links();
+  for (const pb::Link& link : roll.map.links()) {
+    if (Reaches(*key, link)) *map.add_links() = LinkAsSeenBy(*key, link);
+  }
+  *map.mutable_key() = *key;
+  return map;
+}
+
+Result<pb::MasterStatus> MergedStatus(const Roll& roll, LinkTable& links, const pb::Key* key,
+                                      const pb::MasterStatusRequest& request) {
+  if (key != nullptr && (request.clear_incidents() || request.measure_store())) {
+    return Fail(Code::kDenied, "this needs the cluster's secret; a key is not enough");
+  }
+  pb::MasterStatus all;
+  all.set_revision(roll.map.version());
+  for (const pb::Link& link : roll.map.links()) {
+    if (key != nullptr && !Reaches(*key, link)) continue;
+    const auto served = links.Get(link.id());
+    if (!served) continue;
+    Result<pb::MasterStatus> one = (*served)->dispatcher.Call(rpc::kMasterStatus, request);
+    if (Is(one, Code::kUnreachable) && !link.store().empty()) continue;
+    MergeStatus(all, PCACHE_TRY(std::move(one)), key);
+  }
+  return all;
+}
+
+Status SetCacheOnlyAt(const Roll& roll, LinkTable& links, const pb::Key* key,
+                      pb::SetCacheOnlyRequest request) {
+  PCACHE_TRY(CheckClusterPath(request.path()));
+  if (key != nullptr && (key->read_only() || !IsAtOrUnder(request.path(), key->path()))) {
+    return Fail(Code::kDenied, "the key {} may not change {}", key->name(), request.path());
+  }
+  const pb::Link* link = roll.LinkHolding(request.path());
+  if (link == nullptr) return Fail(Code::kNotFound, "{} is not inside a link", request.path());
+  request.set_path(ChildPath("/", PathBelow(request.path(), link->path())));
+  PCACHE_TRY(PCACHE_TRY(links.Get(link->id()))->dispatcher.Call(rpc::kSetCacheOnly, request));
+  return {};
+}
+
+Result<pb::ClusterStatus> DescribeCluster(Registry& registry, LinkTable& links,
+                                          const std::string& store_url) {
+  pb::ClusterStatus status;
+  Transaction txn = PCACHE_TRY(Transaction::Begin(registry.store()));
+  if (const auto leader = PCACHE_TRY(txn.Get<pb::Leader>(registry_keys::kLeader))) {
+    status.set_leader(leader->master());
+  }
+  if (const auto repair = PCACHE_TRY(txn.Get<pb::RepairReport>(registry_keys::kRepair))) {
+    status.set_dirty_stripes(repair->dirty_stripes());
+    status.set_stripes_short_of_copies(repair->stripes_short_of_copies());
+  }
+  for (const std::string& url : StoreUrls(*PCACHE_TRY(registry.Read()))) {
+    pb::StoreStatus& described = *status.add_stores();
+    described.set_url(url.empty() ? store_url : url);
+    const auto store = links.StoreAt(url);
+    const Result<store::Usage> usage = store ? (*store)->Measure() : std::unexpected(store.error());
+    if (usage) {
+      described.set_used_bytes(usage->used_bytes);
+      described.set_quota_bytes(usage->quota_bytes);
+    } else {
+      described.set_error(usage.error().message);
+    }
+  }
+  return status;
+}
+
+}  // namespace pcache::master
