@@ -14,10 +14,7 @@ constexpr Duration kLongestRoundPause = 250ms;
 
 }  // namespace
 
-Masters::Masters(const std::vector<std::string>& seeds, rpc::DialOptions dial, Duration patience)
-    : seeds_(seeds), dial_(std::move(dial)), patience_(patience) {
-  Follow({});
-}
+Masters::Masters(ViewOptions options) : options_(std::move(options)) { Follow({}); }
 
 std::shared_ptr<Masters::Member> Masters::MemberAt(
     uint64_t id, const std::vector<std::string>& addresses) const {
@@ -27,15 +24,20 @@ std::shared_ptr<Masters::Member> Masters::MemberAt(
   auto member = std::make_shared<Member>();
   member->id = id;
   member->addresses = addresses;
-  member->channel = rpc::Dial(addresses, dial_);
+  member->channel = addresses.empty()
+                        ? std::shared_ptr<rpc::Channel>(options_.own_master.channel, [](auto*) {})
+                        : rpc::Dial(addresses, options_.dial);
   return member;
 }
 
 void Masters::Follow(const pb::ClusterMap& map) {
   const std::scoped_lock lock(mutex_);
   Members members;
-  std::vector<std::string> unnamed = seeds_;
+  std::vector<std::string> unnamed = options_.masters;
+  const OwnMaster& own = options_.own_master;
+  if (own.channel != nullptr) members.push_back(MemberAt(own.id, {}));
   for (const pb::Master& master : map.masters()) {
+    if (master.addresses().empty() || (own.channel != nullptr && master.id() == own.id)) continue;
     members.push_back(
         MemberAt(master.id(), {master.addresses().begin(), master.addresses().end()}));
     members.back()->up = master.up();
@@ -75,7 +77,7 @@ Status Masters::Invoke(uint32_t method, const rpc::Message& request, rpc::Messag
       member->suspect = true;
       causes += (causes.empty() ? "" : "; ") + called.error().message;
     }
-    if (Now() - began >= patience_) {
+    if (Now() - began >= options_.patience) {
       return Fail(Code::kUnreachable, "no master could answer for {} s: {}",
                   std::chrono::round<std::chrono::seconds>(Now() - began).count(), causes);
     }

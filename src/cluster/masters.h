@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
-#include "proto/cluster.pb.h"
-#include "rpc/network.h"
+#include "cluster/view.h"
 
 namespace pcache::cluster {
 
@@ -17,7 +16,7 @@ namespace pcache::cluster {
 // batched. Thread-safe.
 class Masters final : public rpc::Channel {
  public:
-  Masters(const std::vector<std::string>& seeds, rpc::DialOptions dial, Duration patience);
+  explicit Masters(ViewOptions options);
 
   Status Invoke(uint32_t method, const rpc::Message& request, rpc::Message& reply,
                 rpc::Payload& payload) override;
@@ -28,8 +27,8 @@ class Masters final : public rpc::Channel {
 
  private:
   struct Member {
-    uint64_t id = 0;  // 0 for an address that the user gave.
-    std::vector<std::string> addresses;
+    uint64_t id = 0;                     // 0 for an address that the user gave.
+    std::vector<std::string> addresses;  // None for the one in this process.
     std::shared_ptr<rpc::Channel> channel;
     std::atomic<bool> up = true;
     std::atomic<bool> suspect = false;
@@ -41,9 +40,7 @@ class Masters final : public rpc::Channel {
                                                  const std::vector<std::string>& addresses) const;
   [[nodiscard]] Members InOrderFor(LinkId link);
 
-  const std::vector<std::string> seeds_;
-  const rpc::DialOptions dial_;
-  const Duration patience_;
+  const ViewOptions options_;
   std::mutex mutex_;
   Members members_;  // Guarded by mutex_.
 };

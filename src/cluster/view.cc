@@ -65,7 +65,7 @@ class WorkerChannel final : public rpc::Channel {
 class PolledView final : public View {
  public:
   PolledView(const ViewOptions& options, pb::ClusterMap first)
-      : dial_(options.dial), masters_(options.masters, options.dial, options.patience) {
+      : dial_(options.dial), masters_(options) {
     Adopt(std::move(first));
     poller_.emplace("cluster-map", [this, interval = options.poll_interval] {
       std::ignore = Refresh();  // The last map serves until a master answers again.
@@ -146,9 +146,12 @@ class PolledView final : public View {
 }  // namespace
 
 Result<std::unique_ptr<View>> Connect(const ViewOptions& options) {
-  if (options.masters.empty()) return Fail(Code::kInvalid, "no address of a master was given");
-  Masters seeds(options.masters, options.dial, std::min(options.patience, kFirstAnswerPatience));
-  pb::ClusterMap first = PCACHE_TRY(seeds.Call(rpc::kGetMap, {}));
+  if (options.masters.empty() && options.own_master.channel == nullptr) {
+    return Fail(Code::kInvalid, "no address of a master was given");
+  }
+  ViewOptions impatient = options;
+  impatient.patience = std::min(options.patience, kFirstAnswerPatience);
+  pb::ClusterMap first = PCACHE_TRY(Masters(impatient).Call(rpc::kGetMap, {}));
   // From now on, an address that another cluster has taken over is refused.
   ViewOptions pinned = options;
   pinned.dial.cluster = first.name();

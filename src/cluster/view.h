@@ -9,12 +9,19 @@
 
 namespace pcache::cluster {
 
+// A master in this very process, which is called without a socket.
+struct OwnMaster {
+  uint64_t id = 0;
+  rpc::Channel* channel = nullptr;  // Must outlive the view.
+};
+
 struct ViewOptions {
   std::vector<std::string> masters;  // One that answers is enough: it names the others.
   rpc::DialOptions dial;
   // How long a call waits for a master that has a working store.
   Duration patience = 30s;
   Duration poll_interval = 500ms;
+  OwnMaster own_master;
 };
 
 // A process's connection to a cluster: a current map, and channels to everyone on it. Thread-safe.

@@ -16,6 +16,8 @@ struct Address {
   std::string credentials;  // A reference: profile:NAME, role:ARN, file:PATH or anonymous.
   std::string addressing;   // path or virtual.
   std::string provider;     // aws, minio, oss, obs, bos, gcs or r2; else told from the endpoint.
+
+  bool operator==(const Address&) const = default;
 };
 
 // One spelling for each origin: s3://bucket[/prefix] or file:///absolute/path, with no final slash.

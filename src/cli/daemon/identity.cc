@@ -40,7 +40,7 @@ std::string PortSuffix(const std::string& address) { return address.substr(addre
 
 Result<Identity> LoadIdentity(const std::string& state) {
   const std::string path = state + "/identity";
-  std::istringstream text(PCACHE_TRY(ReadFile(path, kMaxIdentityBytes)));
+  std::istringstream text(PCACHE_TRY(ReadWholeFile(path, kMaxIdentityBytes)));
   std::string format;
   Identity identity;
   if (!(text >> format >> std::hex >> identity.id) || format != kIdentityFormat ||

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/slash_path.h"
 #include "cli/backlog.h"
+#include "cli/daemon/link_origins.h"
 #include "master/job_table.h"
 #include "origin/open.h"
 #include "origin/s3/settings.h"
@@ -14,15 +15,6 @@
 
 namespace pcache::cli {
 namespace {
-
-origin::Address AddressOf(const pb::Link& link) {
-  return {.url = link.url(),
-          .endpoint = link.endpoint(),
-          .region = link.region(),
-          .credentials = link.credentials(),
-          .addressing = link.addressing(),
-          .provider = link.provider()};
-}
 
 // Whether anything has its only copy in the cache.
 Result<bool> DependsOnCache(rpc::Channel& master) {

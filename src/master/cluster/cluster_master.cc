@@ -114,10 +114,11 @@ class RunningClusterMaster final : public ClusterMaster {
   Result<pb::ClusterMap> GetMap(const pb::GetMapRequest& request, const rpc::Payload& payload) {
     const RollPtr roll = PCACHE_TRY(registry_.Read());
     const auto key = PCACHE_TRY(KeyOf(payload));
-    if (roll->map.version() != request.known_version()) return MapFor(*roll, key.get());
-    pb::ClusterMap unchanged;
-    unchanged.set_version(request.known_version());
-    return unchanged;
+    const bool known = roll->map.version() == request.known_version();
+    pb::ClusterMap map = known ? pb::ClusterMap() : MapFor(*roll, key.get());
+    map.set_version(roll->map.version());
+    map.set_tls(options_.tls);
+    return map;
   }
 
   Status SetClosing(Duration duration) {
