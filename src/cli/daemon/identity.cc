@@ -3,8 +3,10 @@
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <unistd.h>
 
 #include <array>
+#include <memory>
 #include <sstream>
 
 #include "cli/local_files.h"
