@@ -185,6 +185,24 @@ def new_shared_cluster(
     yield from _clusters(request, binary)
 
 
+@pytest.fixture
+def serve(
+    new_cluster: Callable[..., Cluster], bucket: Bucket, proxy: Proxy
+) -> Callable[..., Cluster]:
+    """Starts a cluster with the bucket linked at /data, through the proxy.
+
+    In `serve("--copies", 3, workers=4)` the flags are the link's, and the options are those of
+    `Cluster.start`, and `namespaces`.
+    """
+
+    def make(*flags: object, namespaces: bool = False, **options: object) -> Cluster:
+        cluster = new_cluster(namespaces).start(**options)
+        cluster.link("/data", bucket.url, *flags, endpoint=proxy.endpoint)
+        return cluster
+
+    return make
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item):
     """Adds the daemons' logs to the report of a failed test."""

@@ -2,7 +2,18 @@
 
 from .bucket import Bucket
 from .cluster import Cluster
-from .data import GIB, KIB, MIB, content, digest, read_tree, write_synced, write_tree
+from .data import (
+    GIB,
+    KIB,
+    MIB,
+    STRIPE,
+    content,
+    digest,
+    read_afresh,
+    read_tree,
+    write_synced,
+    write_tree,
+)
 from .mount import Mount
 from .proxy import Proxy, Rule
 from .s3_messages import Request, Response, error_response, listing_response
@@ -12,6 +23,7 @@ __all__ = [
     "GIB",
     "KIB",
     "MIB",
+    "STRIPE",
     "Bucket",
     "Cluster",
     "Mount",
@@ -24,6 +36,7 @@ __all__ = [
     "error_response",
     "in_background",
     "listing_response",
+    "read_afresh",
     "read_tree",
     "stays",
     "wait_until",

@@ -15,6 +15,7 @@ import re
 import secrets
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -311,6 +312,16 @@ class Cluster:
             return done.returncode == 0 and holds(json.loads(done.stdout))
 
         wait_until(look, what, timeout, poll=0.25)
+
+    def wait_for_copies(self, since_ns: int = 0, timeout: float = 90) -> None:
+        """Waits for a repair that began after that time, or now, to find no stripe short."""
+        since_ns = since_ns or time.time_ns()
+
+        def repaired(status: dict[str, Any]) -> bool:
+            cluster = status["cluster"]
+            return cluster["repaired_ns"] > since_ns and cluster["stripes_short_of_copies"] == 0
+
+        self.wait_for_status(repaired, "every dirty stripe to have its copies", timeout)
 
     # After the test.
 

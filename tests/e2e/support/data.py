@@ -9,6 +9,7 @@ from pathlib import Path
 KIB = 1024
 MIB = 1024 * KIB
 GIB = 1024 * MIB
+STRIPE = 8 * MIB  # The unit of placement in a cluster.
 
 
 def content(size: int, seed: int | str = 0) -> bytes:
@@ -27,6 +28,13 @@ def write_synced(path: Path, data: bytes) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
+
+
+def read_afresh(path: Path) -> bytes:
+    """Reads a file after dropping what the kernel has cached of it."""
+    with path.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return file.readall()
 
 
 def write_tree(root: Path, files: Mapping[str, bytes]) -> None:

@@ -111,7 +111,7 @@ class Etcd:
 
     def leader(self) -> EtcdMember:
         for member in self.members:
-            if member.running and not member.paused:
+            if member.running:
                 reply = self.ctl("endpoint", "status", "--write-out=json", member=member)
                 status = json.loads(reply.stdout)[0]["Status"]
                 if status.get("leader") == status["header"]["member_id"]:

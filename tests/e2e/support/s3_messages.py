@@ -44,7 +44,7 @@ class Request:
     def key(self) -> str:
         """The object's key; empty for a request on the bucket."""
         path = unquote(self.target.partition("?")[0])[1:]
-        path_style = self.headers.get("host", "").startswith(("127.0.0.1", "localhost"))
+        path_style = self.headers.get("host", "").startswith(("127.0.0.1", "10.", "localhost"))
         return path.partition("/")[2] if path_style else path
 
     @property

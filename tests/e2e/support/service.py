@@ -22,7 +22,6 @@ class Service:
         self.host = host
         self.home = home
         self.env = dict(env)
-        self.paused = False
         self._earlier_log_bytes = 0
         self._process: subprocess.Popen | None = None
         self._watchdog: subprocess.Popen | None = None
@@ -72,19 +71,19 @@ class Service:
             self.wait_for_exit()
 
     def pause(self) -> None:
-        self._process.send_signal(signal.SIGSTOP)
-        self.paused = True
+        self.send_signal(signal.SIGSTOP)
 
     def resume(self) -> None:
-        self._process.send_signal(signal.SIGCONT)
-        self.paused = False
+        self.send_signal(signal.SIGCONT)
+
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
 
     def wait_for_exit(self, timeout: float = 60) -> int:
         status = self._process.wait(timeout)
         self._watchdog.wait()
         self._watchdog.stdin.close()
         self._process = self._watchdog = None
-        self.paused = False
         return status
 
     @property

@@ -1,0 +1,183 @@
+"""Promise 1 and locks, across nodes. A and B have different workers and different masters."""
+
+import errno
+import fcntl
+import os
+import subprocess
+import sys
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support import MIB, STRIPE, content, in_background, read_tree, stays, wait_until, write_tree
+from support.locks import INCREMENT, either_kind, held_by_another, is_free
+
+
+@pytest.fixture(scope="module")
+def cluster(new_shared_cluster):
+    cluster = new_shared_cluster().start(workers=2, masters=2, etcd=1)
+    for name in ("data", "other"):
+        (cluster.home / name).mkdir()
+        # Nothing is uploaded, so no change can travel by way of the origin.
+        cluster.link(f"/{name}", cluster.home / name, "--upload-delay", "1h")
+    for worker, master in zip(cluster.workers, cluster.masters, strict=True):
+        cluster.mount(worker, masters=master.address)
+    cluster.mount(None)
+    return cluster
+
+
+@pytest.fixture
+def a(cluster):
+    directory = cluster.mounts[0] / "data" / uuid.uuid4().hex
+    directory.mkdir()
+    return directory
+
+
+@pytest.fixture
+def b(cluster, a):
+    return cluster.mounts[1] / "data" / a.name
+
+
+@pytest.fixture
+def diskless(cluster, a):
+    return cluster.mounts[2] / "data" / a.name
+
+
+def test_b_sees_each_change_once_it_returns_on_a(a, b):
+    assert os.listdir(b) == []
+    (a / "f").write_bytes(b"closed")
+    assert (b / "f").read_bytes() == b"closed"
+
+    with (a / "f").open("ab", buffering=0) as file:
+        file.write(b" and synced")
+        os.fsync(file.fileno())
+        assert (b / "f").read_bytes() == b"closed and synced"
+
+    (a / "d").mkdir()
+    assert os.listdir(b / "d") == []
+    (a / "f").rename(a / "d/g")
+    assert read_tree(b) == {"d/g": b"closed and synced"}
+
+    (a / "d").rename(a / "moved")
+    with pytest.raises(FileNotFoundError):
+        (b / "d/g").read_bytes()
+    (a / "moved/g").unlink()
+    assert read_tree(b) == {}
+
+
+def test_a_name_that_b_found_missing_is_found_once_a_creates_it(a, b):
+    for round_ in range(50):
+        assert not (b / f"done-{round_}").exists()
+        (a / f"done-{round_}").write_bytes(b"finished")
+        assert (b / f"done-{round_}").read_bytes() == b"finished"
+
+
+@pytest.mark.parametrize("size", [100, STRIPE + MIB])
+def test_each_open_sees_the_latest_rewrite_whichever_node_made_it(a, b, diskless, size):
+    nodes = [a, b, diskless]
+    for version, length in enumerate([size, size, size + 7, size - 7]):
+        data = content(length, version)
+        (nodes[version % 3] / "model").write_bytes(data)
+        for node in nodes:
+            assert (node / "model").read_bytes() == data
+
+
+def test_nodes_patch_one_file_in_turn(a, b, diskless):
+    data = bytearray(content(STRIPE + MIB))
+    (a / "f").write_bytes(data)
+    for node, offset in [(b, 0), (diskless, STRIPE - 50), (a, len(data) - 10), (b, 40)]:
+        patch = data[offset : offset + 96] = content(96, offset)
+        with (node / "f").open("r+b") as file:
+            file.seek(offset)
+            file.write(patch)
+    for node in (a, b, diskless):
+        assert (node / "f").read_bytes() == bytes(data)
+
+
+def test_a_cached_stat_on_b_catches_up_with_no_open(a, b):
+    (a / "f").write_bytes(b"x")
+    assert (b / "f").stat().st_size == 1
+    (a / "f").write_bytes(b"x" * 1000)
+    wait_until(lambda: (b / "f").stat().st_size == 1000, "the new size", timeout=10)
+
+
+def test_an_open_log_can_be_followed_on_both_nodes_and_never_shows_zeros(a, b):
+    written = followed = b""
+
+    def add_a_line_and_follow():
+        nonlocal written, followed
+        line = b"%099d\n" % len(written)
+        log.write(line)
+        written += line
+        assert near.read() == line
+        followed += far.read()
+        assert followed == written[: len(followed)]
+        return len(followed)
+
+    with (
+        (a / "log").open("ab", buffering=0) as log,
+        (a / "log").open("rb", buffering=0) as near,
+        (b / "log").open("rb", buffering=0) as far,
+    ):
+        wait_until(lambda: add_a_line_and_follow() >= 3000, "B to see 30 lines")
+
+
+def test_a_file_open_on_b_outlives_its_removal_on_a(a, b):
+    data = content(2 * STRIPE)
+    (a / "f").write_bytes(data)
+    with (b / "f").open("rb", buffering=0) as file:
+        (a / "f").unlink()
+        stays(lambda: os.listdir(b) == [], "the removal", seconds=3)
+        assert file.readall() == data
+
+
+def test_nodes_that_race_an_exclusive_create_have_one_winner(a, b, diskless):
+    racers = [a, b, diskless] * 2
+    start = threading.Barrier(len(racers))
+
+    def wins(path):
+        start.wait(30)
+        try:
+            path.touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    with ThreadPoolExecutor(len(racers)) as pool:
+        for round_ in range(30):
+            assert sum(pool.map(wins, [node / f"lock-{round_}" for node in racers])) == 1
+
+
+@either_kind
+def test_eight_processes_on_two_nodes_lose_no_update_though_a_holder_is_killed(a, b, kind):
+    (a / "counter").write_text("0")
+    with held_by_another(a / "counter", kind, fcntl.LOCK_EX):
+        assert not is_free(b / "counter", kind)
+        command = [sys.executable, "-I", "-S", "-c", INCREMENT]
+        runs = [in_background(subprocess.call, [*command, n / "counter", kind]) for n in [a, b] * 4]
+        stays(lambda: (b / "counter").read_text() == "0", "the lock")
+    assert [run.result(120) for run in runs] == [0] * 8
+    assert (a / "counter").read_text() == (b / "counter").read_text() == "200"
+
+
+def test_shared_locks_and_separate_ranges_do_not_conflict_across_nodes(a, b):
+    (a / "f").write_bytes(bytes(100))
+    with held_by_another(a / "f", "flock", fcntl.LOCK_SH):
+        with held_by_another(b / "f", "flock", fcntl.LOCK_SH | fcntl.LOCK_NB):
+            assert not is_free(b / "f", "flock")
+    with held_by_another(a / "f", "lockf", fcntl.LOCK_EX, 50, 0):
+        with held_by_another(b / "f", "lockf", fcntl.LOCK_EX | fcntl.LOCK_NB, 50, 50):
+            assert not is_free(b / "f", "lockf")
+
+
+def test_names_cannot_be_moved_or_linked_across_links_but_mv_copies(cluster, a, b):
+    write_tree(a, {"d/f": b"data"})
+    elsewhere = cluster.mounts[0] / "other" / a.name
+    for attempt, source in [(os.rename, "d"), (os.rename, "d/f"), (os.link, "d/f")]:
+        with pytest.raises(OSError, match=os.strerror(errno.EXDEV)):
+            attempt(a / source, elsewhere)
+    subprocess.run(["mv", a / "d", elsewhere], check=True)
+    assert read_tree(b) == {}
+    assert read_tree(cluster.mounts[1] / "other" / a.name) == {"f": b"data"}
