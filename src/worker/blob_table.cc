@@ -4,9 +4,18 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "base/written_blob.h"
 #include "worker/plain.h"
 
 namespace pcache::worker {
+namespace {
+
+// Neighbouring pieces share a bucket, so that all of a blob's are found by looking in a few.
+constexpr uint64_t kPiecesPerBucket = 128;
+
+BlobId BucketKeyOf(BlobId id) { return {id.high, RoundDown(id.low, kPiecesPerBucket)}; }
+
+}  // namespace
 
 uint64_t HashOf(BlobId id, uint64_t salt) { return Hash64(BytesOf(id), salt); }
 
@@ -16,6 +25,10 @@ uint64_t Chunk::PresentBytes(BlockMask among) const {
   const uint64_t end = offset() + (std::bit_width(blocks) * kBlockBytes);
   return (std::popcount(blocks) * kBlockBytes) - (end - std::min(end, blob->length));
 }
+
+bool Chunk::pinned() const { return blob->pinned && !spare(); }
+
+bool Chunk::held() const { return blob->dirty || blob->file->loans > 0 || pinned(); }
 
 Chunk* Blob::FindChunk(uint32_t index) {
   Chunk* chunk = ChunkFrom(index);
@@ -29,7 +42,9 @@ Chunk* Blob::ChunkFrom(uint32_t index) {
   return found != later_chunks->end() ? &found->second : nullptr;
 }
 
-uint32_t& BlobTable::BucketOf(BlobId id) { return buckets_[HashOf(id) & (buckets_.size() - 1)]; }
+uint32_t& BlobTable::BucketOf(BlobId id) {
+  return buckets_[HashOf(BucketKeyOf(id)) & (buckets_.size() - 1)];
+}
 
 Blob* BlobTable::Find(BlobId id) {
   for (uint32_t slot = BucketOf(id); slot != kEnd; slot = slots_[slot].next_in_bucket) {
@@ -60,6 +75,18 @@ void BlobTable::Erase(Blob& blob) {
   blob = Blob();
   blob.next_in_bucket = std::exchange(first_vacant_, slot);
   --size_;
+}
+
+std::vector<BlobId> BlobTable::PiecesOf(BlobId whole) {
+  std::vector<BlobId> pieces;
+  for (uint64_t first = 0; MayBeWritten(whole) && first <= kPieceMask; first += kPiecesPerBucket) {
+    const BlobId key{whole.high, whole.low | first};
+    for (uint32_t slot = BucketOf(key); slot != kEnd; slot = slots_[slot].next_in_bucket) {
+      const BlobId id = slots_[slot].id;
+      if (BucketKeyOf(id) == key && id != whole) pieces.push_back(id);
+    }
+  }
+  return pieces;
 }
 
 void BlobTable::Grow() {

@@ -29,6 +29,9 @@ struct Chunk : Eviction::Item {
   }
   [[nodiscard]] uint64_t offset() const { return index * kChunkBytes; }
   [[nodiscard]] uint64_t PresentBytes(BlockMask among = ~BlockMask{0}) const;
+  // A pin is for the worker's own share of a blob, or every node that read it would fill up.
+  [[nodiscard]] bool pinned() const;
+  [[nodiscard]] bool held() const;
 };
 
 // What one volume has of a blob. There can be millions, so every byte here counts.
@@ -55,7 +58,6 @@ struct Blob {
   std::unique_ptr<std::map<uint32_t, Chunk>> later_chunks;
 
   [[nodiscard]] bool in_segment() const { return file->name.segment; }
-  [[nodiscard]] bool held() const { return dirty || pinned || file->loans > 0; }
   [[nodiscard]] uint64_t present_bytes() const {
     return in_segment() ? first_chunk.PresentBytes() : file->bytes;
   }
@@ -83,6 +85,8 @@ class BlobTable {
   // `id` must be new.
   Blob& Insert(BlobId id);
   void Erase(Blob& blob);
+  // The pieces of a written blob (base/written_blob.h) that are here.
+  [[nodiscard]] std::vector<BlobId> PiecesOf(BlobId whole);
 
   [[nodiscard]] size_t size() const { return size_; }
   [[nodiscard]] size_t slots() const { return slots_.size(); }

@@ -1,5 +1,6 @@
 #include "worker/cache.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -42,8 +43,8 @@ void CopyBlocks(Volume& from, Volume& to, BlobId id, uint64_t size, ByteRange ra
     // Anything but whole blocks means that the blob was replaced by a shorter copy.
     const bool whole =
         gap.offset + count == size || (size >= kLargeBlobBytes && count % kBlockBytes == 0);
-    if (!whole || !to.Fill(id, size, gap.offset, {buffer.get(), count}, Arrival::kPromotion))
-      return;
+    const ByteView bytes(buffer.get(), count);
+    if (!whole || !to.Fill(id, size, gap.offset, bytes, Arrival::kPromotion, Tenure::kOwn)) return;
     next = gap.offset + std::max(count, kBlockBytes);
   }
 }
@@ -57,7 +58,7 @@ Cache::Cache(const Options& options, Disk& disk)
       pins_(disk, options.memory_bytes / 8),
       no_pins_(disk, 0),
       // A loan from an earlier process must not end one of ours.
-      next_loan_((Random64() >> 1) + 1),
+      next_loan_((Random64() >> 2) + 1),
       promoter_("pcache-promote", 1, kMaxQueuedPromotions) {}
 
 Status Cache::Open() {
@@ -263,7 +264,7 @@ Status Cache::Pin(Ino owner, std::vector<BlobId> ids) {
   return pins_.Flush();
 }
 
-Result<Cache::Lent> Cache::Borrow(BlobId id, uint64_t size) {
+Result<Cache::Lent> Cache::Borrow(BlobId id, uint64_t size, std::string_view access_key) {
   if (options_.verify_always) return Fail(Code::kNotCached, "every read is to be verified");
   for (const Member& member : members_) {
     auto loan = member.volume->Borrow(id, size);
@@ -277,17 +278,48 @@ Result<Cache::Lent> Cache::Borrow(BlobId id, uint64_t size) {
     }
     const std::scoped_lock lock(mutex_);
     Lent lent{.loan = next_loan_++, .descriptor = std::move(loan->descriptor)};
-    loans_.try_emplace(lent.loan, member.volume.get(), *std::move(loan));
+    // The lock follows the descriptor into the borrower, and goes when the last copy is closed.
+    struct flock mark{.l_type = F_RDLCK, .l_start = static_cast<off_t>(lent.loan), .l_len = 1};
+    const bool locked = ::fcntl(lent.descriptor.get(), F_OFD_SETLK, &mark) == 0;
+    loans_.emplace(lent.loan,
+                   Debt{member.volume.get(), *std::move(loan), std::string(access_key), locked});
     return lent;
   }
   return Fail(Code::kNotCached, "no file to lend");
 }
 
-void Cache::Return(uint64_t loan) {
+Status Cache::Return(uint64_t loan, std::string_view access_key) {
   std::unique_lock lock(mutex_);
-  const auto entry = loans_.extract(loan);
+  const auto found = loans_.find(loan);
+  if (found == loans_.end()) return {};
+  if (!access_key.empty() && access_key != found->second.access_key) {
+    return Fail(Code::kDenied, "that loan was not made to this key");
+  }
+  const Debt debt = std::move(loans_.extract(found).mapped());
   lock.unlock();
-  if (entry) entry.mapped().first->Return(entry.mapped().second);
+  debt.volume->Return(debt.loan);
+  return {};
+}
+
+void Cache::ReclaimLoans() {
+  std::vector<std::tuple<uint64_t, Volume*, DataFilePtr>> out;
+  std::unique_lock lock(mutex_);
+  for (const auto& [number, debt] : loans_) {
+    if (debt.locked) out.emplace_back(number, debt.volume, debt.loan.file);
+  }
+  lock.unlock();
+  for (const auto& [number, volume, file] : out) {
+    if (Cancelled()) return;
+    if (!volume->IsLocked(file, number)) std::ignore = Return(number, {});
+  }
+}
+
+std::vector<BlobId> Cache::PiecesOf(BlobId whole) {
+  std::vector<BlobId> pieces;
+  for (const Member& member : disks()) {
+    std::ranges::copy(member.volume->PiecesOf(whole), std::back_inserter(pieces));
+  }
+  return pieces;
 }
 
 Result<pb::StatBlobsReply::State> Cache::Stat(BlobId id, ByteRange range) {

@@ -38,8 +38,14 @@ class Cache {
   void Release(std::span<const BlobId> clean, std::span<const BlobId> dead);
   uint64_t Evict(std::span<const BlobId> ids);
   [[nodiscard]] Status Pin(Ino owner, std::vector<BlobId> ids);
-  [[nodiscard]] Result<Lent> Borrow(BlobId id, uint64_t size);
-  void Return(uint64_t loan);
+  // `access_key` is the caller's, if it has one. A key may return only its own loans.
+  [[nodiscard]] Result<Lent> Borrow(BlobId id, uint64_t size, std::string_view access_key);
+  [[nodiscard]] Status Return(uint64_t loan, std::string_view access_key);
+  // Ends the loans whose descriptors are all closed, as they are when a borrower has died.
+  void ReclaimLoans();
+
+  // The pieces of a written blob that are here.
+  [[nodiscard]] std::vector<BlobId> PiecesOf(BlobId whole);
 
   [[nodiscard]] Result<pb::StatBlobsReply::State> Stat(BlobId id, ByteRange range);
   [[nodiscard]] std::vector<Volume::DirtyBlob> ListDirty(BlobId after, size_t limit);
@@ -52,6 +58,14 @@ class Cache {
     Disk::Space space;
     uint64_t capacity_bytes = 0;
     std::unique_ptr<Scrubber> scrubber;
+  };
+
+  struct Debt {
+    Volume* volume = nullptr;
+    Volume::Loan loan;
+    std::string access_key;
+    bool locked =
+        false;  // Its descriptor has a lock on the byte whose offset is the loan's number.
   };
 
   [[nodiscard]] Status AddVolume(const std::string& directory);
@@ -69,7 +83,7 @@ class Cache {
   size_t memory_count_ = 0;
 
   std::mutex mutex_;  // Guards the next three.
-  std::unordered_map<uint64_t, std::pair<Volume*, Volume::Loan>> loans_;
+  std::unordered_map<uint64_t, Debt> loans_;
   uint64_t next_loan_;
   std::set<std::pair<BlobId, uint64_t>> promoting_;  // By offset.
 

@@ -149,7 +149,7 @@ void Catalog::Update(Chunk& chunk, BlockMask present, uint64_t blob_length) {
   const uint64_t after = chunk.PresentBytes();
   if (!blob.in_segment()) SetFileBytes(*blob.file, blob.file->bytes + after - before);
   if (blob.dirty) dirty_bytes_ += after - before;
-  if (blob.pinned) pinned_bytes_ += after - before;
+  if (chunk.pinned()) pinned_bytes_ += after - before;
   if (chunk.queue() != Eviction::Queue::kNone) eviction_.Resize(chunk, after);
 }
 
@@ -167,14 +167,19 @@ void Catalog::RemoveChunk(Chunk& chunk) {
 }
 
 void Catalog::AddBlocks(Blob& blob, uint64_t offset, std::span<const uint32_t> crcs,
-                        Arrival arrival) {
+                        Arrival arrival, Tenure tenure) {
   Chunk& chunk = EnsureChunk(blob, ChunkOf(offset));
+  if (!blob.exposed && (chunk.present == 0 || tenure == Tenure::kOwn)) SetTenure(chunk, tenure);
   const uint32_t first = BlockInChunk(offset);
   for (uint32_t i = 0; i < crcs.size(); ++i) SetCrc(chunk, first + i, crcs[i]);
   const BlockMask added = MaskOf(first, static_cast<uint32_t>(crcs.size()));
   chunk.unread |= added & ~chunk.present;
   Update(chunk, chunk.present | added, blob.length);
-  if (!blob.held()) eviction_.Place(chunk, arrival);
+  if (chunk.held()) {
+    eviction_.Hold(chunk);
+  } else {
+    eviction_.Place(chunk, arrival);
+  }
   MarkUnsynced(blob);
   Write(Target::kJournal, blob, &chunk);
 }
@@ -243,18 +248,53 @@ void Catalog::MakeClean(Blob& blob) {
 void Catalog::SetPinned(Blob& blob, bool pinned) {
   if (blob.pinned == pinned) return;
   blob.pinned = pinned;
-  pinned_bytes_ += pinned ? blob.present_bytes() : -blob.present_bytes();
+  blob.ForEachChunk([&](const Chunk& chunk) {
+    if (!chunk.spare()) pinned_bytes_ += pinned ? chunk.PresentBytes() : -chunk.PresentBytes();
+  });
   UpdateHold(blob);
 }
 
+void Catalog::SetTenure(Chunk& chunk, Tenure tenure) {
+  if (chunk.pinned()) pinned_bytes_ -= chunk.PresentBytes();
+  eviction_.SetTenure(chunk, tenure);
+  if (chunk.pinned()) pinned_bytes_ += chunk.PresentBytes();
+}
+
+void Catalog::SetTenure(Blob& blob, ByteRange range, Tenure tenure) {
+  const bool spare = tenure == Tenure::kSpare;
+  if (blob.exposed) {
+    if (spare || !blob.first_chunk.spare()) return;
+    range = {0, blob.length};
+  }
+  for (Chunk* chunk = blob.ChunkFrom(ChunkOf(range.offset));
+       chunk != nullptr && chunk->offset() < range.end();
+       chunk = blob.ChunkFrom(chunk->index + 1)) {
+    if (chunk->spare() == spare) continue;
+    SetTenure(*chunk, tenure);
+    UpdateHold(*chunk, Arrival::kReturned);
+    Write(Target::kJournal, blob, chunk);
+  }
+}
+
+void Catalog::Expose(Blob& blob) {
+  if (blob.exposed) return;
+  bool owns_some = false;
+  blob.ForEachChunk([&](const Chunk& chunk) { owns_some |= !chunk.spare(); });
+  if (owns_some) SetTenure(blob, {0, blob.length}, Tenure::kOwn);
+  blob.exposed = true;
+  Record(blob);
+}
+
+void Catalog::UpdateHold(Chunk& chunk, Arrival arrival) {
+  if (chunk.held()) {
+    eviction_.Hold(chunk);
+  } else if (chunk.queue() == Eviction::Queue::kHeld) {
+    eviction_.Place(chunk, arrival);
+  }
+}
+
 void Catalog::UpdateHold(Blob& blob, Arrival arrival) {
-  blob.ForEachChunk([&](Chunk& chunk) {
-    if (blob.held()) {
-      eviction_.Hold(chunk);
-    } else if (chunk.queue() == Eviction::Queue::kHeld) {
-      eviction_.Place(chunk, arrival);
-    }
-  });
+  blob.ForEachChunk([&](Chunk& chunk) { UpdateHold(chunk, arrival); });
 }
 
 void Catalog::EndLoan(DataFile& file, BlobId id) {

@@ -65,7 +65,8 @@ class Catalog {
   Blob& Create(BlobId id, const Place& place, uint64_t length, bool pinned);
   Blob& CreateDirty(BlobId id, const Place& place, LeaseId lease, bool pinned);
   // Adds blocks of one chunk to a clean blob, from the one at `offset`.
-  void AddBlocks(Blob& blob, uint64_t offset, std::span<const uint32_t> crcs, Arrival arrival);
+  void AddBlocks(Blob& blob, uint64_t offset, std::span<const uint32_t> crcs, Arrival arrival,
+                 Tenure tenure);
   // Grows a dirty blob. `crcs` start with the block that holds its old end.
   void Extend(Blob& blob, uint64_t length, std::span<const uint32_t> crcs);
   // Cuts a dirty blob back.
@@ -74,6 +75,10 @@ class Catalog {
   void MoveToOwnFile(Blob& blob, DataFile& file);
   void MakeClean(Blob& blob);
   void SetPinned(Blob& blob, bool pinned);
+  // For the chunks in `range`. A file that has been lent goes whole, so it has one tenure.
+  void SetTenure(Blob& blob, ByteRange range, Tenure tenure);
+  // Notes that it is being lent.
+  void Expose(Blob& blob);
   // Call after changing the loans of its file.
   void UpdateHold(Blob& blob, Arrival arrival = Arrival::kReturned);
   void EndLoan(DataFile& file, BlobId id);
@@ -124,6 +129,8 @@ class Catalog {
   void SetCrc(Chunk& chunk, uint32_t block, uint32_t crc);
   // Sets which blocks are present, and the blob's length, keeping every sum right.
   void Update(Chunk& chunk, BlockMask present, uint64_t blob_length);
+  void SetTenure(Chunk& chunk, Tenure tenure);
+  void UpdateHold(Chunk& chunk, Arrival arrival);
   void RemoveChunk(Chunk& chunk);
   // Removes the blob from memory, leaving its space and the journal to the caller.
   void Forget(Blob& blob);

@@ -21,6 +21,7 @@ constexpr uint8_t kVerifiedFlag = 1 << 3;
 constexpr uint8_t kUnsyncedFlag = 1 << 4;
 constexpr uint8_t kSuspectFlag = 1 << 5;
 constexpr uint8_t kExposedFlag = 1 << 6;
+constexpr uint8_t kSpareChunkFlag = 1 << 7;
 
 constexpr uint32_t kNoChunk = UINT32_MAX;
 constexpr size_t kSnapshotSliceRecords = 2048;
@@ -80,6 +81,7 @@ void Catalog::Write(Target target, const Blob& blob, const Chunk* chunk) {
   if (chunk != nullptr) {
     record.chunk = chunk->index;
     record.present = chunk->present;
+    if (chunk->spare()) record.flags |= kSpareChunkFlag;
     if (blob.dirty) record.length = std::min(blob.length, chunk->offset() + kChunkBytes);
   }
   record_.assign(BytesOf(record));
@@ -164,6 +166,7 @@ void Catalog::Replay(std::string_view bytes) {
   if (record.chunk == kNoChunk) return;
 
   Chunk& chunk = EnsureChunk(*blob, record.chunk);
+  SetTenure(chunk, record.Has(kSpareChunkFlag) ? Tenure::kSpare : Tenure::kOwn);
   uint32_t crc = 0;
   for (BlockMask left = record.present; Take(bytes, crc); left &= left - 1) {
     SetCrc(chunk, std::countr_zero(left), crc);

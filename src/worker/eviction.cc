@@ -1,6 +1,7 @@
 #include "worker/eviction.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "worker/layout.h"
 
@@ -17,6 +18,11 @@ constexpr uint64_t kAheadLifetime = 4;
 constexpr uint64_t kHorizonDecay = 1024;
 
 constexpr uint64_t Spare(uint64_t have, uint64_t taken) { return have - std::min(have, taken); }
+
+bool IsPastWindow(Eviction::Queue queue) {
+  using enum Eviction::Queue;
+  return queue == kOnce || queue == kReused || queue == kSpare || queue == kFavourite;
+}
 
 }  // namespace
 
@@ -53,7 +59,13 @@ void Eviction::Move(Item& item, Queue queue) {
   to.cost += item.cost_;
 }
 
-void Eviction::Admit(Item& item) { Move(item, item.uses_ > 1 ? Queue::kReused : Queue::kOnce); }
+void Eviction::Admit(Item& item) {
+  if (item.spare()) {
+    Move(item, item.hot() ? Queue::kFavourite : Queue::kSpare);
+  } else {
+    Move(item, item.uses_ > 1 ? Queue::kReused : Queue::kOnce);
+  }
+}
 
 void Eviction::Add(Item& item, uint64_t key) {
   item = {};
@@ -75,7 +87,7 @@ void Eviction::Resize(Item& item, uint64_t bytes) {
 }
 
 void Eviction::Place(Item& item, Arrival arrival) {
-  const bool in_main = item.queue_ == Queue::kOnce || item.queue_ == Queue::kReused;
+  const bool in_main = IsPastWindow(item.queue_);
   item.touched_at_ = now();
   switch (arrival) {
     case Arrival::kReadAhead:
@@ -92,13 +104,17 @@ void Eviction::Place(Item& item, Arrival arrival) {
       Admit(item);
       break;
     case Arrival::kGuess:
-      Move(item, in_main ? item.queue_ : Queue::kOnce);
+      Move(item, in_main ? item.queue_ : (item.spare() ? Queue::kSpare : Queue::kOnce));
       break;
     case Arrival::kWarm:
     case Arrival::kPromotion:
       Move(item, Queue::kReused);
       break;
   }
+}
+
+void Eviction::SetTenure(Item& item, Tenure tenure) {
+  if (std::exchange(item.tenure_, tenure) != tenure && IsPastWindow(item.queue_)) Admit(item);
 }
 
 void Eviction::Hold(Item& item) { Move(item, Queue::kHeld); }
@@ -130,8 +146,8 @@ void Eviction::Touch(Item& item, uint64_t bytes, bool reopened) {
   clock_ += reopened ? std::max(bytes, min_cost_) : bytes;
   item.touched_at_ = now();
   const bool in_window = item.queue_ == Queue::kAhead || item.queue_ == Queue::kProbation;
-  if (!in_window && item.uses_ > 1) last_main_hit_ = clock_;
-  if (item.queue_ == Queue::kOnce) {
+  if (!in_window && item.uses_ > 1 && !item.spare()) last_main_hit_ = clock_;
+  if (item.queue_ == Queue::kOnce || item.queue_ == Queue::kSpare) {
     Admit(item);
   } else if (item.queue_ != Queue::kHeld) {
     Move(item, item.queue_);
@@ -154,9 +170,12 @@ void Eviction::Settle() {
   }
   // The slack keeps a window that breathes from pumping residents out and newcomers in.
   if (MainCost() + (Window() / 2) < MainQuota()) main_has_room_ = true;
-  while (main_has_room_ && probation.oldest != nullptr && ahead.cost + probation.cost > Window()) {
-    main_has_room_ = MainCost() + probation.oldest->cost_ <= MainQuota();
-    if (main_has_room_) Admit(*probation.oldest);
+  while (probation.oldest != nullptr && ahead.cost + probation.cost > Window()) {
+    if (!probation.oldest->spare()) {
+      main_has_room_ = main_has_room_ && MainCost() + probation.oldest->cost_ <= MainQuota();
+      if (!main_has_room_) break;
+    }
+    Admit(*probation.oldest);
   }
 }
 
@@ -166,6 +185,11 @@ bool Eviction::Stale(const Item* item) const {
   const bool abandoned = clock_ - last_main_hit_ > horizon_ / 2;
   const uint64_t patience = horizon_ + (abandoned ? horizon_ / 32 : horizon_);
   return item != nullptr && BytesSince(item->touched_at_) > std::max(patience, limit_ / 2);
+}
+
+// Two uses since the resident's last can be the luck of a shuffle. Three cannot.
+bool Eviction::Outruns(const Item& item, const Item& resident) const {
+  return item.hot() && BytesSince(item.used_at_[2]) < BytesSince(resident.touched_at_);
 }
 
 Eviction::Item* Eviction::LongestIdle() {
@@ -182,16 +206,17 @@ Eviction::Item* Eviction::Loser(const Item& candidate) {
   // A scan, however long, stops here.
   Item* idlest = LongestIdle();
   if (candidate.uses_ == 1 || idlest == nullptr) return nullptr;
-  // Two uses since the resident's last can be the luck of a shuffle. Three cannot.
-  const bool outrun =
-      candidate.hot() && BytesSince(candidate.used_at_[2]) < BytesSince(idlest->touched_at_);
-  return outrun || Stale(idlest) ? idlest : nullptr;
+  return Outruns(candidate, *idlest) || Stale(idlest) ? idlest : nullptr;
 }
 
 Eviction::Item* Eviction::Victim() {
   Settle();
   Item* once = ListOf(Queue::kOnce).oldest;
   Item* idlest = LongestIdle();
+  if (Item* spare = ListOf(Queue::kSpare).oldest) return spare;
+  if (Item* favourite = ListOf(Queue::kFavourite).oldest) {
+    return idlest != nullptr && Outruns(*favourite, *idlest) ? idlest : favourite;
+  }
   // Old checkpoints go before the dataset does, but fresh writes may take a quarter of the cache.
   const bool once_first =
       once != nullptr && !Stale(idlest) &&
@@ -200,7 +225,9 @@ Eviction::Item* Eviction::Victim() {
   if (resident != nullptr && MainCost() > MainQuota() + (Window() / 8)) return resident;
 
   if (Item* candidate = ListOf(Queue::kProbation).oldest) {
-    Item* loser = Loser(*candidate);
+    const bool deserves =
+        !candidate->spare() || (idlest != nullptr && Outruns(*candidate, *idlest));
+    Item* loser = deserves ? Loser(*candidate) : nullptr;
     if (loser == nullptr) return candidate;
     Admit(*candidate);
     return loser;
@@ -218,8 +245,10 @@ uint64_t Eviction::RoomFor(Arrival arrival) {
       return Spare(Window() - (Window() / 8) + vacant, CostOf(Queue::kAhead));
     case Arrival::kGuess: {
       // A guess that nobody read is a reason to stop guessing, not to guess again.
-      const Item* once = ListOf(Queue::kOnce).oldest;
-      return Stale(once) && once->uses_ > 0 ? std::max(vacant, Window() / 4) : vacant;
+      const Item* spare = ListOf(Queue::kSpare).oldest;
+      const Item* next = spare != nullptr ? spare : ListOf(Queue::kOnce).oldest;
+      const uint64_t empty = Spare(vacant, CostOf(Queue::kSpare) + CostOf(Queue::kFavourite));
+      return Stale(next) && next->uses_ > 0 ? std::max(empty, Window() / 4) : empty;
     }
     case Arrival::kPromotion:
       return Stale(LongestIdle()) ? MainQuota() : vacant;

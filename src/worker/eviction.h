@@ -19,12 +19,19 @@ enum class Arrival : uint8_t {
   kReturned,   // Lent or pinned until now, or found on disk at start.
 };
 
+// Whether the cluster counts on this worker for some bytes.
+enum class Tenure : uint8_t {
+  kOwn,
+  kSpare,  // A copy of what another worker owns, so losing it costs the origin nothing.
+};
+
 // Decides what leaves the cache. Not thread-safe.
 //
 // Time is counted in bytes read or written. New data passes through a small window, and then enters
 // the main part only by displacing something that is clearly colder. In shuffled epochs nothing is:
 // whatever has waited longest is what will be read next. So the residents stay, and hit once an
-// epoch. docs/formats/cache.md has the rules.
+// epoch. Spare copies only borrow the room that the main part does not need. docs/formats/cache.md
+// has the rules.
 class Eviction {
  public:
   using Tick = uint32_t;  // Wraps; only differences matter.
@@ -33,6 +40,8 @@ class Eviction {
     kProbation,  // In the window, and read.
     kOnce,       // In the main part, and used once at most.
     kReused,     // In the main part, and used again.
+    kSpare,      // Past the window, and a spare copy.
+    kFavourite,  // The same, but hot.
     kHeld,       // Dirty, pinned or lent.
     kNone,
   };
@@ -42,6 +51,7 @@ class Eviction {
    public:
     [[nodiscard]] Queue queue() const { return queue_; }
     [[nodiscard]] bool hot() const { return uses_ == used_at_.size(); }
+    [[nodiscard]] bool spare() const { return tenure_ == Tenure::kSpare; }
 
    private:
     friend class Eviction;
@@ -53,6 +63,7 @@ class Eviction {
     std::array<Tick, 3> used_at_{};  // Latest first; `uses_` of them are valid.
     uint8_t uses_ = 0;
     Queue queue_ = Queue::kNone;
+    Tenure tenure_ = Tenure::kOwn;
   };
 
   // `max_items` is how many the index has memory for. Call before anything is evictable.
@@ -65,6 +76,7 @@ class Eviction {
   void Resize(Item& item, uint64_t bytes);
   // Makes the item evictable, or notes that more of it has come.
   void Place(Item& item, Arrival arrival);
+  void SetTenure(Item& item, Tenure tenure);
   void Hold(Item& item);
   void Remove(Item& item);
   // Removes the item, and remembers its uses in case it comes back.
@@ -105,6 +117,7 @@ class Eviction {
   [[nodiscard]] uint64_t MainCost() const { return CostOf(Queue::kOnce) + CostOf(Queue::kReused); }
   [[nodiscard]] uint64_t MainQuota() const { return Evictable() - Window(); }
   [[nodiscard]] bool Stale(const Item* item) const;
+  [[nodiscard]] bool Outruns(const Item& item, const Item& resident) const;
   [[nodiscard]] Item* LongestIdle();
   [[nodiscard]] Item* Loser(const Item& candidate);
 

@@ -37,9 +37,9 @@ uint64_t RequestBytesFor(Volume& volume, uint64_t preferred) {
 
 }  // namespace
 
-Fetcher::Fetcher(Cache& cache, origin::Resolver origins, uint64_t memory_bytes)
+Fetcher::Fetcher(Cache& cache, std::shared_ptr<Supplier> supplier, uint64_t memory_bytes)
     : cache_(cache),
-      origins_(std::move(origins)),
+      supplier_(std::move(supplier)),
       max_flights_(std::clamp<size_t>(memory_bytes / kLandingBytes, 8, kMaxBackgroundFlights)),
       threads_("pcache-fetch", kMaxBackgroundFlights + kMaxReaderFlights, SIZE_MAX),
       ticker_("pcache-queue", [this] {
@@ -52,6 +52,15 @@ Fetcher::Fetcher(Cache& cache, origin::Resolver origins, uint64_t memory_bytes)
 Fetcher::~Fetcher() {
   const std::scoped_lock lock(mutex_);
   stopping_ = true;
+}
+
+bool Fetcher::CanFetch(BlobId id, const pb::Blob& blob) {
+  if (!blob.key().empty()) return true;
+  if (blob.size() == 0 || !supplier_->OffersKeyless(id)) return false;
+  // Such a blob may be growing. A fill replaces a copy of another length, which pays only forwards.
+  Volume* volume = cache_.HomeOf(id);
+  const auto held = volume != nullptr ? volume->Find(id) : std::nullopt;
+  return !held || (!held->dirty && held->length <= blob.size());
 }
 
 Fetcher::FlightPtr Fetcher::FlightAt(BlobId id, uint64_t offset) const {
@@ -102,12 +111,15 @@ uint64_t Fetcher::BytesOnTheirWay(const Volume& volume) const {
   return bytes;
 }
 
-Fetcher::FlightPtr Fetcher::Launch(const SourcePtr& source, ByteRange range, Arrival arrival,
-                                   Volume& volume, const std::shared_ptr<WarmJob>& job) {
+Fetcher::FlightPtr Fetcher::Launch(const SourcePtr& source, ByteRange range, Route route,
+                                   Arrival arrival, Volume& volume,
+                                   const std::shared_ptr<WarmJob>& job) {
   auto flight = std::make_shared<Flight>();
   flight->source = source;
-  flight->range = range;
+  flight->range = {range.offset, std::min(range.end(), route.end) - range.offset};
   flight->arrival = arrival;
+  flight->route = route;
+  if (arrival == Arrival::kWarm) flight->route.tenure = Tenure::kOwn;
   flight->volume = &volume;
   flight->job = job;
   flight->landed = range.offset;
@@ -118,16 +130,13 @@ Fetcher::FlightPtr Fetcher::Launch(const SourcePtr& source, ByteRange range, Arr
 }
 
 void Fetcher::Run(const FlightPtr& flight) {
-  const Status outcome = [&]() -> Status {
-    const auto origin = PCACHE_TRY(origins_(flight->source->link));
-    return Fly(*flight, *origin, fetched_bytes_, [&](uint64_t offset) {
-      const std::scoped_lock lock(mutex_);
-      flight->landed = offset;
-      if (flight->awaited > offset) return;
-      flight->awaited = UINT64_MAX;
-      flight->changed.notify_all();
-    });
-  }();
+  const Status outcome = Fly(*flight, *supplier_, [&](uint64_t offset) {
+    const std::scoped_lock lock(mutex_);
+    flight->landed = offset;
+    if (flight->awaited > offset) return;
+    flight->awaited = UINT64_MAX;
+    flight->changed.notify_all();
+  });
   if (!outcome) LogDebug("fetch {}: {}", flight->source->key, outcome.error().message);
 
   const std::scoped_lock lock(mutex_);
@@ -136,7 +145,7 @@ void Fetcher::Run(const FlightPtr& flight) {
   flight->changed.notify_all();
   std::erase(flights_, flight);
   if (flight->job) FinishPart(*flight->job, outcome);
-  if (!outcome && !Is(outcome, Code::kNotCached)) {
+  if (!outcome && (!Is(outcome, Code::kNotCached) || flight->source->key.empty())) {
     // The rest would only fail too, one request at a time.
     read_ahead_.remove_if([&](const Stream& s) { return s.source->id == flight->source->id; });
     if (Is(outcome, Code::kUnavailable)) guesses_.clear();
@@ -164,14 +173,28 @@ Status Fetcher::Demand(const SourcePtr& source, ByteRange range) {
     if (volume == nullptr || volume->RoomFor(Arrival::kDemand) < 2 * (needed + kBlockBytes)) {
       return Fail(Code::kNotCached, "no room in the cache");
     }
-    const uint64_t end = Promote(*source, range, *volume);
+    const Route route = supplier_->Plan(*source, range.offset);
+    // Flights that wait for other workers must leave threads for those that others wait for.
+    if (route.hops > 0 && flights_.size() >= kMaxReaderFlights) {
+      return Fail(Code::kNotCached, "too many fetches at once");
+    }
+    uint64_t end = Promote(*source, range, *volume);
+    if (source->wanted_end > end) {
+      end = std::clamp(range.offset + RequestBytesFor(*volume, kMaxRequestBytes), end,
+                       source->wanted_end);
+    }
     const ByteRange gap = FirstUnclaimed(*volume, *source, {range.offset, end - range.offset});
     if (gap.length == 0 || gap.offset > range.offset) return {};  // It has just landed.
-    flight = Launch(source, gap, Arrival::kDemand, *volume, nullptr);
+    flight = Launch(source, gap, route, Arrival::kDemand, *volume, nullptr);
+  }
+  if (flight->route.hops >= source->max_hops) {
+    return Fail(Code::kNotCached, "its fetch may be waiting for the worker that asks");
   }
   Status landed = Await(lock, *flight, std::min(range.end(), flight->range.end()));
   // A blob keeps its id when its object moves, so another caller's key may be stale and ours not.
   if (Is(landed, Code::kStale) && flight->source != source) return {};
+  // Or it may have had none.
+  if (flight->source->key.empty() && !source->key.empty() && !Cancelled()) return {};
   return landed;
 }
 
@@ -197,18 +220,20 @@ uint64_t Fetcher::Promote(const Source& source, ByteRange range, Volume& volume)
 }
 
 Status Fetcher::ReadDirect(const Source& source, uint64_t offset, ByteBuffer out) {
-  const auto origin = PCACHE_TRY(origins_(source.link));
-  PCACHE_TRY(
-      origin->Read(source.key, source.version, {offset, out.size()}, [&](ByteView bytes) -> Status {
-        if (bytes.size() > out.size()) {
-          return Fail(Code::kIo, "the origin sent more than was asked for");
-        }
-        std::ranges::copy(bytes, out.begin());
-        out = out.subspan(bytes.size());
-        fetched_bytes_ += bytes.size();
-        return {};
-      }));
-  if (!out.empty()) return Fail(Code::kIo, "the origin sent less than was asked for");
+  while (!out.empty()) {
+    const Route route = supplier_->Plan(source, offset);
+    const ByteRange stretch{offset, std::min<uint64_t>(out.size(), route.end - offset)};
+    PCACHE_TRY(supplier_->Read(source, route, stretch, [&](ByteView bytes) -> Status {
+      if (bytes.size() > stretch.end() - offset) {
+        return Fail(Code::kIo, "the origin sent more than was asked for");
+      }
+      std::ranges::copy(bytes, out.begin());
+      out = out.subspan(bytes.size());
+      offset += bytes.size();
+      return {};
+    }));
+    if (offset < stretch.end()) return Fail(Code::kIo, "the origin sent less than was asked for");
+  }
   return {};
 }
 
@@ -363,8 +388,8 @@ Fetcher::Step Fetcher::Advance(Stream& stream, Arrival arrival) {
   }
   const uint64_t on_their_way = arrival == Arrival::kWarm ? 0 : BytesOnTheirWay(*volume);
   if (volume->RoomFor(arrival) < gap.length + on_their_way) return Step::kNoRoom;
-  Launch(stream.source, gap, arrival, *volume, stream.job);
-  stream.next = gap.end();
+  const Route route = supplier_->Plan(source, gap.offset);
+  stream.next = Launch(stream.source, gap, route, arrival, *volume, stream.job)->range.end();
   stream.active_at = Now();
   return Step::kLaunched;
 }

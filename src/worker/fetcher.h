@@ -14,7 +14,7 @@
 
 namespace pcache::worker {
 
-// Brings bytes from origins into the cache, each block once however many ask. A reader's own
+// Brings bytes from the supplier into the cache, each block once however many ask. A reader's own
 // request starts at once. Read-ahead, warming and guesses queue in that order of rank, and start as
 // connections and room allow. Thread-safe.
 class Fetcher {
@@ -24,13 +24,15 @@ class Fetcher {
     ByteRange range;  // Within the object.
   };
 
-  Fetcher(Cache& cache, origin::Resolver origins, uint64_t memory_bytes);
+  Fetcher(Cache& cache, std::shared_ptr<Supplier> supplier, uint64_t memory_bytes);
   ~Fetcher();
   Fetcher(const Fetcher&) = delete;
   Fetcher& operator=(const Fetcher&) = delete;
 
+  [[nodiscard]] bool CanFetch(BlobId id, const pb::Blob& blob);
+
   // Returns once the start of `range` has been through the cache, which may already have evicted
-  // it. Fails with kNotCached if the cache cannot keep it.
+  // it. Fails with kNotCached if the cache cannot keep it, or waiting for it could deadlock.
   [[nodiscard]] Status Demand(const SourcePtr& source, ByteRange range);
   // Reads past the cache.
   [[nodiscard]] Status ReadDirect(const Source& source, uint64_t offset, ByteBuffer out);
@@ -42,7 +44,7 @@ class Fetcher {
   // Call when readers have made room for more read-ahead.
   void Resume();
 
-  [[nodiscard]] uint64_t fetched_bytes() const { return fetched_bytes_; }
+  [[nodiscard]] uint64_t fetched_bytes() const { return supplier_->origin_bytes(); }
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -81,16 +83,16 @@ class Fetcher {
   [[nodiscard]] FlightPtr FlightAt(BlobId id, uint64_t offset) const;
   [[nodiscard]] Traffic CurrentTraffic() const;
   [[nodiscard]] uint64_t BytesOnTheirWay(const Volume& volume) const;
-  FlightPtr Launch(const SourcePtr& source, ByteRange range, Arrival arrival, Volume& volume,
-                   const std::shared_ptr<WarmJob>& job);
+  // The flight ends with the route's stretch, if `range` goes on.
+  FlightPtr Launch(const SourcePtr& source, ByteRange range, Route route, Arrival arrival,
+                   Volume& volume, const std::shared_ptr<WarmJob>& job);
   [[nodiscard]] Status Await(Lock& lock, Flight& flight, uint64_t offset);
 
   void Run(const FlightPtr& flight);
 
   Cache& cache_;
-  const origin::Resolver origins_;
+  const std::shared_ptr<Supplier> supplier_;
   const size_t max_flights_;
-  std::atomic<uint64_t> fetched_bytes_ = 0;
   std::atomic<bool> waiting_for_room_ = false;
 
   std::mutex mutex_;  // Guards what follows. Taken before a volume's, and never held over I/O.

@@ -21,6 +21,10 @@ class Landing {
     if (bytes.size() > flight_.range.end() - offset_ - buffered_) {
       return Fail(Code::kIo, "the origin sent more than was asked for");
     }
+    // Another worker delivers whole blocks, which need no gathering.
+    const bool last = offset_ + bytes.size() == flight_.range.end();
+    const bool enough = !whole_ && bytes.size() >= capacity_ && bytes.size() % kBlockBytes == 0;
+    if (buffered_ == 0 && !bytes.empty() && (last || enough)) return Keep(bytes);
     while (!bytes.empty()) {
       const size_t count = std::min(bytes.size(), capacity_ - buffered_);
       std::memcpy(buffer_.get() + buffered_, bytes.data(), count);
@@ -39,15 +43,20 @@ class Landing {
   [[nodiscard]] bool complete() const { return offset_ == flight_.range.end(); }
 
  private:
-  [[nodiscard]] Status Land(size_t count) {
+  [[nodiscard]] Status Keep(ByteView bytes) {
     const Source& source = *flight_.source;
-    const Status kept = flight_.volume->Fill(source.id, source.size, offset_,
-                                             {buffer_.get(), count}, flight_.arrival);
+    const Status kept = flight_.volume->Fill(source.id, source.size, offset_, bytes,
+                                             flight_.arrival, flight_.route.tenure);
     if (!kept) return Fail(Code::kNotCached, "{}", kept.error().message);
-    offset_ += count;
+    offset_ += bytes.size();
+    landed_(offset_);
+    return {};
+  }
+
+  [[nodiscard]] Status Land(size_t count) {
+    PCACHE_TRY(Keep({buffer_.get(), count}));
     buffered_ -= count;
     std::memmove(buffer_.get(), buffer_.get() + count, buffered_);
-    landed_(offset_);
     return {};
   }
 
@@ -62,14 +71,10 @@ class Landing {
 
 }  // namespace
 
-Status Fly(Flight& flight, origin::Origin& origin, std::atomic<uint64_t>& fetched_bytes,
-           const std::function<void(uint64_t)>& landed) {
+Status Fly(Flight& flight, Supplier& supplier, const std::function<void(uint64_t)>& landed) {
   Landing landing(flight, landed);
-  PCACHE_TRY(
-      origin.Read(flight.source->key, flight.source->version, flight.range, [&](ByteView bytes) {
-        fetched_bytes += bytes.size();
-        return landing.Take(bytes);
-      }));
+  PCACHE_TRY(supplier.Read(*flight.source, flight.route, flight.range,
+                           [&](ByteView bytes) { return landing.Take(bytes); }));
   if (!landing.complete()) return Fail(Code::kIo, "the origin sent less than was asked for");
   return {};
 }

@@ -4,27 +4,14 @@
 #include <condition_variable>
 #include <functional>
 #include <memory>
-#include <string>
 
-#include "base/ids.h"
-#include "origin/origin.h"
+#include "worker/supplier.h"
 #include "worker/volume.h"
 
 namespace pcache::worker {
 
 // What a flight gathers before it writes: the network delivers a few kilobytes at a time.
 inline constexpr uint64_t kLandingBytes = 512 * kKiB;
-
-// The object that a blob can be fetched from.
-struct Source {
-  BlobId id;
-  uint64_t size = 0;
-  LinkId link = 0;
-  std::string key;
-  std::string version;
-};
-
-using SourcePtr = std::shared_ptr<const Source>;
 
 // Shared by all the ranges of one request to warm. Guarded by the fetcher's mutex.
 struct WarmJob {
@@ -34,11 +21,12 @@ struct WarmJob {
   std::condition_variable changed;
 };
 
-// One request to the origin, whose bytes go into a volume as they come.
+// One request to the supplier, whose bytes go into a volume as they come.
 struct Flight {
   SourcePtr source;
   ByteRange range;  // Whole blocks, or all of a small blob.
   Arrival arrival = Arrival::kDemand;
+  Route route;
   Volume* volume = nullptr;
   std::shared_ptr<WarmJob> job;
 
@@ -48,13 +36,12 @@ struct Flight {
   // Guarded by the fetcher's mutex.
   uint64_t landed = 0;  // The bytes before this offset have been through the cache.
   bool done = false;
-  Status outcome;  // kNotCached if the origin delivered but the volume could not keep it.
+  Status outcome;  // kNotCached if it was delivered but the volume could not keep it.
   std::condition_variable changed;
 };
 
 // Makes the request, and calls `landed` with each offset up to which the volume has the bytes.
-[[nodiscard]] Status Fly(Flight& flight, origin::Origin& origin,
-                         std::atomic<uint64_t>& fetched_bytes,
+[[nodiscard]] Status Fly(Flight& flight, Supplier& supplier,
                          const std::function<void(uint64_t offset)>& landed);
 
 }  // namespace pcache::worker

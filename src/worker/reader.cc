@@ -14,26 +14,30 @@ constexpr Duration kLongestOriginPause = 2s;
 
 }  // namespace
 
-SourcePtr SourceOf(BlobId id, const pb::Blob& blob) {
-  return std::make_shared<const Source>(
-      Source{id, blob.size(), blob.link(), blob.key(), blob.version()});
+Use UseOf(const pb::ReadBlobRequest& request) {
+  if (request.background()) return Use::kUpload;
+  return request.new_use() ? Use::kOpening : Use::kContinuing;
+}
+
+Source SourceOf(BlobId id, const pb::Blob& blob, pb::Reach reach) {
+  return {id, blob.size(), blob.link(), blob.key(), blob.version(), reach == pb::UPSTREAM};
 }
 
 Result<bool> Reader::Read(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out) {
   const pb::Blob& blob = request.blob();
-  Use use = request.new_use() ? Use::kOpening : Use::kContinuing;
-  if (request.background()) use = Use::kUpload;
+  Use use = UseOf(request);
 
   const Result<size_t> cached = ReadCached(id, request.offset(), out, use);
   const size_t hit = cached.value_or(0);
   if (!request.background()) hit_bytes_ += hit;
   if (hit == out.size()) return false;
 
-  const bool fetchable = !blob.key().empty() && request.offset() + out.size() <= blob.size();
+  const uint64_t end = request.offset() + out.size();
+  const bool fetchable = end <= blob.size() && fetcher_.CanFetch(id, blob);
   if (!cached && (!fetchable || Is(cached, Code::kInterrupted))) {
     return std::unexpected(cached.error());
   }
-  if (blob.key().empty()) {
+  if (!fetchable && blob.key().empty()) {
     return Fail(Code::kNotCached, "byte {} of blob {} is neither cached nor in the origin",
                 request.offset() + hit, id.hex());
   }
@@ -42,8 +46,19 @@ Result<bool> Reader::Read(BlobId id, const pb::ReadBlobRequest& request, ByteBuf
                 request.offset(), blob.key(), blob.size());
   }
   if (!request.background()) miss_bytes_ += out.size() - hit;
-  PCACHE_TRY(ReadMissing(SourceOf(id, blob), request.offset() + hit, out.subspan(hit), use));
+  const auto source = std::make_shared<Source>(SourceOf(id, blob, request.reach()));
+  if (request.hops() > 0) source->max_hops = request.hops();
+  source->wanted_end = end + std::min(request.ahead(), blob.size() - end);
+  PCACHE_TRY(ReadMissing(source, request.offset() + hit, out.subspan(hit), use));
   return true;
+}
+
+Status Reader::ReadIfCached(BlobId id, uint64_t offset, ByteBuffer out, Use use) {
+  const size_t hit = PCACHE_TRY(ReadCached(id, offset, out, use));
+  if (hit < out.size())
+    return Fail(Code::kNotCached, "byte {} of blob {} is not here", offset + hit, id.hex());
+  if (use != Use::kUpload) hit_bytes_ += hit;
+  return {};
 }
 
 Result<size_t> Reader::ReadCached(BlobId id, uint64_t offset, ByteBuffer out, Use& use) {
@@ -64,6 +79,9 @@ Status Reader::ReadMissing(const SourcePtr& source, uint64_t offset, ByteBuffer 
   Error last_trouble{Code::kUnavailable, "the origin did not answer in time"};
   // The origin's own retries, and a flight that hangs, end at the deadline too.
   const CancelScope patience([&] { return gave_up = Now() >= deadline; });
+  const auto explain = [&](Error error) {
+    return Wrap(std::move(error), "read " + (source->key.empty() ? "from peers" : source->key));
+  };
   Duration pause = kFirstOriginPause;
   int fruitless = 0;
   while (!out.empty()) {
@@ -83,9 +101,8 @@ Status Reader::ReadMissing(const SourcePtr& source, uint64_t offset, ByteBuffer 
       fetched = SleepFor(std::exchange(pause, std::min(2 * pause, kLongestOriginPause)));
       if (fetched) continue;
     }
-    if (Is(fetched, Code::kInterrupted) && gave_up)
-      return Wrap(last_trouble, "read " + source->key);
-    if (!fetched) return Wrap(std::move(fetched).error(), "read " + source->key);
+    if (Is(fetched, Code::kInterrupted) && gave_up) return explain(last_trouble);
+    if (!fetched) return explain(std::move(fetched).error());
 
     const size_t count = ReadCached(source->id, offset, out, use).value_or(0);
     fruitless = count == 0 ? fruitless + 1 : 0;

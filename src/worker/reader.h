@@ -8,8 +8,8 @@
 
 namespace pcache::worker {
 
-// The read path: the cache if it has the bytes, else the origin through the cache, else the origin
-// alone. Thread-safe.
+// The read path: the cache if it has the bytes, else the supplier through the cache, else the
+// supplier alone. Thread-safe.
 class Reader {
  public:
   Reader(Cache& cache, Fetcher& fetcher, Duration origin_patience)
@@ -17,6 +17,11 @@ class Reader {
 
   // Follows ReadBlobRequest. Returns whether anything was missing from the cache.
   [[nodiscard]] Result<bool> Read(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out);
+
+  // As Read, but only from the cache, and with no trace in the counts unless it has all of it.
+  [[nodiscard]] Status ReadIfCached(BlobId id, uint64_t offset, ByteBuffer out, Use use);
+  // For a read that went past this reader.
+  void CountMiss(uint64_t bytes) { miss_bytes_ += bytes; }
 
   [[nodiscard]] uint64_t hit_bytes() const { return hit_bytes_; }
   [[nodiscard]] uint64_t miss_bytes() const { return miss_bytes_; }
@@ -34,6 +39,7 @@ class Reader {
   std::atomic<uint64_t> miss_bytes_ = 0;
 };
 
-[[nodiscard]] SourcePtr SourceOf(BlobId id, const pb::Blob& blob);
+[[nodiscard]] Use UseOf(const pb::ReadBlobRequest& request);
+[[nodiscard]] Source SourceOf(BlobId id, const pb::Blob& blob, pb::Reach reach);
 
 }  // namespace pcache::worker

@@ -282,6 +282,11 @@ std::optional<Volume::Holding> Volume::Find(BlobId id) {
   return Holding{blob->length, blob->present_bytes(), blob->dirty, blob->damaged};
 }
 
+std::vector<BlobId> Volume::PiecesOf(BlobId whole) {
+  const std::scoped_lock lock(mutex_);
+  return catalog_.table().PiecesOf(whole);
+}
+
 BlobId Volume::NextBlob(size_t& cursor) {
   const std::scoped_lock lock(mutex_);
   while (cursor < catalog_.table().slots()) {

@@ -40,6 +40,7 @@ class Volume {
     uint64_t present_bytes = 0;
     bool dirty = false;
     bool damaged = false;
+    bool spare = false;  // Some of it is. Only Stat says.
   };
   struct DirtyBlob {
     BlobId id;
@@ -87,11 +88,15 @@ class Volume {
 
   // Keeps bytes of an object of `size`: all of a small one, or whole blocks of a large one.
   [[nodiscard]] Status Fill(BlobId id, uint64_t size, uint64_t offset, ByteView bytes,
-                            Arrival arrival);
+                            Arrival arrival, Tenure tenure);
   // The first run of whole blocks in `range` of such an object that is absent; empty if none.
   [[nodiscard]] ByteRange FirstGap(BlobId id, uint64_t size, ByteRange range);
   // Treats what is present of `range` as if it had just been warmed.
   void Refresh(BlobId id, ByteRange range);
+  // For the chunks in `range`, unless the blob is dirty, or would lose its pin.
+  void SetTenure(BlobId id, ByteRange range, Tenure tenure);
+  // Drops the spare chunks in `range`, unless the blob has been lent.
+  void Shed(BlobId id, ByteRange range);
   [[nodiscard]] uint64_t RoomFor(Arrival arrival);
   // Notes reads that this volume could not serve, which age its contents.
   void Advance(uint64_t bytes);
@@ -108,10 +113,13 @@ class Volume {
   // Fails with kNotCached, or with kWouldBlock if the blob only needs verifying first.
   [[nodiscard]] Result<Loan> Borrow(BlobId id, uint64_t size);
   void Return(const Loan& loan);
+  // Whether a descriptor of the file is open that has a lock on that byte. Any doubt is a yes.
+  [[nodiscard]] bool IsLocked(const DataFilePtr& file, uint64_t byte);
 
   [[nodiscard]] std::optional<Holding> Find(BlobId id);
   // Counts only the bytes in `range`, and first checks any that a power failure may have taken.
   [[nodiscard]] Result<Holding> Stat(BlobId id, ByteRange range);
+  [[nodiscard]] std::vector<BlobId> PiecesOf(BlobId whole);
   // The first blob at or after `cursor`, which moves past it. No blob at the end.
   [[nodiscard]] BlobId NextBlob(size_t& cursor);
 
@@ -146,9 +154,10 @@ class Volume {
 
   // volume_fill.cc
   [[nodiscard]] Result<Blob*> FindFillable(BlobId id, uint64_t size);
-  [[nodiscard]] Status FillSmall(Lock& lock, BlobId id, ByteView bytes, Arrival arrival);
+  [[nodiscard]] Status FillSmall(Lock& lock, BlobId id, ByteView bytes, Arrival arrival,
+                                 Tenure tenure);
   [[nodiscard]] Status FillChunk(Lock& lock, BlobId id, uint64_t size, uint64_t offset,
-                                 ByteView bytes, Arrival arrival);
+                                 ByteView bytes, Arrival arrival, Tenure tenure);
 
   // volume_append.cc
   [[nodiscard]] Status AppendOnce(Lock& lock, BlobId id, uint64_t offset, ByteView bytes,

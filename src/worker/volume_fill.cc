@@ -25,7 +25,8 @@ class ChunkCrcs {
 
 }  // namespace
 
-Status Volume::Fill(BlobId id, uint64_t size, uint64_t offset, ByteView bytes, Arrival arrival) {
+Status Volume::Fill(BlobId id, uint64_t size, uint64_t offset, ByteView bytes, Arrival arrival,
+                    Tenure tenure) {
   PCACHE_CHECK(offset % kBlockBytes == 0 && (size >= kLargeBlobBytes || bytes.size() == size));
   if (!healthy()) return Fail(Code::kIo, "the disk of {} is set aside", directory_);
   Lock lock(mutex_);
@@ -34,8 +35,9 @@ Status Volume::Fill(BlobId id, uint64_t size, uint64_t offset, ByteView bytes, A
     const ByteView piece =
         bytes.first(std::min(bytes.size(), kChunkBytes - (offset % kChunkBytes)));
     PCACHE_TRY(MakeRoom(lock, piece.size()));
-    Status filled = size < kLargeBlobBytes ? FillSmall(lock, id, piece, arrival)
-                                           : FillChunk(lock, id, size, offset, piece, arrival);
+    Status filled = size < kLargeBlobBytes
+                        ? FillSmall(lock, id, piece, arrival, tenure)
+                        : FillChunk(lock, id, size, offset, piece, arrival, tenure);
     if (Is(filled, Code::kNoSpace)) {
       NoteFull(piece.size());
       if (!std::exchange(retried, true)) continue;
@@ -59,7 +61,7 @@ Result<Blob*> Volume::FindFillable(BlobId id, uint64_t size) {
   return nullptr;
 }
 
-Status Volume::FillSmall(Lock& lock, BlobId id, ByteView bytes, Arrival arrival) {
+Status Volume::FillSmall(Lock& lock, BlobId id, ByteView bytes, Arrival arrival, Tenure tenure) {
   const Catalog::Place place = catalog_.AllocateSmall(Catalog::Stream::kFetched, bytes.size());
   lock.unlock();
   ChunkCrcs crcs;
@@ -76,12 +78,12 @@ Status Volume::FillSmall(Lock& lock, BlobId id, ByteView bytes, Arrival arrival)
     return written;
   }
   Blob& blob = catalog_.Create(id, place, bytes.size(), pins_.Contains(id));
-  catalog_.AddBlocks(blob, 0, crcs.get(), arrival);
+  catalog_.AddBlocks(blob, 0, crcs.get(), arrival, tenure);
   return {};
 }
 
 Status Volume::FillChunk(Lock& lock, BlobId id, uint64_t size, uint64_t offset, ByteView bytes,
-                         Arrival arrival) {
+                         Arrival arrival, Tenure tenure) {
   Blob* blob = PCACHE_TRY(FindFillable(id, size));
   if (blob == nullptr) {
     blob = &catalog_.Create(id, {catalog_.NewOwnFile()}, size, pins_.Contains(id));
@@ -102,7 +104,7 @@ Status Volume::FillChunk(Lock& lock, BlobId id, uint64_t size, uint64_t offset, 
   // A blob lives exactly as long as its own file is not abandoned.
   if (file->abandoned) return Fail(Code::kNotCached, "blob {} was dropped", id.hex());
   if (written) {
-    catalog_.AddBlocks(*blob, offset, crcs.get(), arrival);
+    catalog_.AddBlocks(*blob, offset, crcs.get(), arrival, tenure);
   } else if (Is(written, Code::kCorrupt) || (blob->present_bytes() == 0 && file->writers == 0)) {
     catalog_.Drop(*blob);
   }
@@ -138,11 +140,29 @@ ByteRange Volume::FirstGap(BlobId id, uint64_t size, ByteRange range) {
 void Volume::Refresh(BlobId id, ByteRange range) {
   const std::scoped_lock lock(mutex_);
   Blob* blob = catalog_.Find(id);
-  if (blob == nullptr || blob->held()) return;
+  if (blob == nullptr || blob->dirty) return;
+  catalog_.SetTenure(*blob, range, Tenure::kOwn);
   for (Chunk* chunk = blob->ChunkFrom(ChunkOf(range.offset));
        chunk != nullptr && chunk->offset() < range.end();
        chunk = blob->ChunkFrom(chunk->index + 1)) {
-    catalog_.eviction().Place(*chunk, Arrival::kWarm);
+    if (!chunk->held()) catalog_.eviction().Place(*chunk, Arrival::kWarm);
+  }
+}
+
+void Volume::SetTenure(BlobId id, ByteRange range, Tenure tenure) {
+  const std::scoped_lock lock(mutex_);
+  Blob* blob = catalog_.Find(id);
+  if (blob == nullptr || blob->dirty || (blob->pinned && tenure == Tenure::kSpare)) return;
+  catalog_.SetTenure(*blob, range, tenure);
+}
+
+void Volume::Shed(BlobId id, ByteRange range) {
+  const std::scoped_lock lock(mutex_);
+  for (uint64_t offset = range.offset; offset < range.end(); offset += kChunkBytes) {
+    Blob* blob = catalog_.Find(id);  // It goes with its last chunk.
+    if (blob == nullptr || blob->exposed) return;
+    Chunk* chunk = blob->FindChunk(ChunkOf(offset));
+    if (chunk != nullptr && chunk->spare()) catalog_.DropBlocks(*chunk, chunk->present);
   }
 }
 

@@ -1,5 +1,7 @@
 // Reading, verifying and lending.
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -216,6 +218,7 @@ Result<Volume::Holding> Volume::Stat(BlobId id, ByteRange range) {
   const uint64_t end = range.offset + std::min(range.length, blob->length - range.offset);
   for (const Chunk* chunk = blob->ChunkFrom(ChunkOf(range.offset));
        chunk != nullptr && chunk->offset() < end; chunk = blob->ChunkFrom(chunk->index + 1)) {
+    holding.spare |= chunk->spare();
     for (BlockMask left = chunk->present; left != 0; left &= left - 1) {
       const uint64_t start = chunk->offset() + (std::countr_zero(left) * kBlockBytes);
       holding.present_bytes +=
@@ -236,10 +239,7 @@ Result<Volume::Loan> Volume::Borrow(BlobId id, uint64_t size) {
   if (!blob->verified) return Fail(Code::kWouldBlock, "not verified");
   Loan loan{.id = id, .file = blob->file->shared_from_this()};
   if (loan.file->loans++ == 0) catalog_.UpdateHold(*blob);
-  if (!blob->exposed) {
-    blob->exposed = true;
-    catalog_.Record(*blob);
-  }
+  catalog_.Expose(*blob);
   lock.unlock();
 
   const auto descriptor = std::make_shared<UniqueFd>();
@@ -274,6 +274,19 @@ void Volume::Return(const Loan& loan) {
   const std::scoped_lock lock(mutex_);
   catalog_.EndLoan(*loan.file, loan.id);
   changed_.notify_all();
+}
+
+bool Volume::IsLocked(const DataFilePtr& file, uint64_t byte) {
+  if (!healthy()) return true;
+  const auto unlocked = std::make_shared<std::atomic<bool>>(false);
+  std::ignore = drive_.RunDetached(options_.disk_patience, [=, this]() -> Status {
+    const auto descriptor = drive_.OpenReadOnly(*file);
+    struct flock probe{.l_type = F_WRLCK, .l_start = static_cast<off_t>(byte), .l_len = 1};
+    *unlocked = descriptor && ::fcntl(descriptor->get(), F_OFD_GETLK, &probe) == 0 &&
+                probe.l_type == F_UNLCK;
+    return {};
+  });
+  return !*unlocked;
 }
 
 }  // namespace pcache::worker

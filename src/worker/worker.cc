@@ -6,22 +6,14 @@
 
 #include "base/limits.h"
 #include "rpc/worker_methods.h"
-#include "worker/cache.h"
 #include "worker/disk.h"
-#include "worker/fetcher.h"
-#include "worker/reader.h"
+#include "worker/local.h"
 
 namespace pcache::worker {
 namespace {
 
 constexpr uint64_t kMinWorkerMemory = kMiB;
 constexpr size_t kMaxDirtyPage = 10'000;
-
-Result<BlobId> ParseId(std::string_view bytes) {
-  const BlobId id = BlobId::FromBytes(bytes);
-  if (!id) return Fail(Code::kInvalid, "a blob id is 16 bytes, not all zero");
-  return id;
-}
 
 Result<std::vector<BlobId>> ParseIds(const google::protobuf::RepeatedPtrField<std::string>& all) {
   std::vector<BlobId> ids;
@@ -30,20 +22,19 @@ Result<std::vector<BlobId>> ParseIds(const google::protobuf::RepeatedPtrField<st
   return ids;
 }
 
-Status CheckExtent(uint64_t offset, uint64_t length) {
-  if (offset <= kMaxFileBytes && length <= kMaxFileBytes - offset) return {};
-  return Fail(Code::kTooLarge, "a blob holds at most {} bytes", kMaxFileBytes);
-}
-
-class Service final : public Worker {
+class Service final : public Local {
  public:
-  Service(Options options, origin::Resolver origins)
+  Service(Options options, std::shared_ptr<Supplier> supplier)
       : options_(std::move(options)),
         cache_(options_, options_.disk != nullptr ? *options_.disk : real_disk_),
-        fetcher_(cache_, std::move(origins), options_.memory_bytes / 4),
+        fetcher_(cache_, std::move(supplier), options_.memory_bytes / 4),
         reader_(cache_, fetcher_, options_.origin_patience) {}
 
   [[nodiscard]] Status Open() { return cache_.Open(); }
+
+  Cache& cache() override { return cache_; }
+  Fetcher& fetcher() override { return fetcher_; }
+  Reader& reader() override { return reader_; }
 
   void Register(rpc::Dispatcher& dispatcher) {
     const auto handle = [&](auto method, auto member) {
@@ -80,10 +71,11 @@ class Service final : public Worker {
     for (const pb::FetchBlobsRequest::Range& range : request.ranges()) {
       const pb::Blob& blob = range.blob();
       PCACHE_TRY(CheckExtent(0, blob.size()));
-      // Without a key there is nothing to fetch, which is not an error: the blob may be dirty.
-      const uint64_t size = blob.key().empty() ? 0 : blob.size();
+      // Having nowhere to fetch it from is not an error: the blob may be dirty.
+      const BlobId id = PCACHE_TRY(ParseId(blob.id()));
+      const uint64_t size = fetcher_.CanFetch(id, blob) ? blob.size() : 0;
       const uint64_t offset = std::min(range.offset(), size);
-      ranges.push_back({SourceOf(PCACHE_TRY(ParseId(blob.id())), blob),
+      ranges.push_back({std::make_shared<const Source>(SourceOf(id, blob, request.reach())),
                         {offset, std::min(range.length(), size - offset)}});
     }
     size_t accepted = ranges.size();
@@ -126,7 +118,7 @@ class Service final : public Worker {
 
   Result<pb::Loan> Borrow(const pb::BorrowBlobRequest& request, rpc::Payload& payload) {
     const BlobId id = PCACHE_TRY(ParseId(request.id()));
-    Cache::Lent lent = PCACHE_TRY(cache_.Borrow(id, request.size()));
+    Cache::Lent lent = PCACHE_TRY(cache_.Borrow(id, request.size(), {}));
     payload.descriptor = std::move(lent.descriptor);
     pb::Loan loan;
     loan.set_id(lent.loan);
@@ -134,7 +126,7 @@ class Service final : public Worker {
   }
 
   Result<pb::Empty> Return(const pb::Loan& loan) {
-    cache_.Return(loan.id());
+    PCACHE_TRY(cache_.Return(loan.id(), {}));
     return pb::Empty();
   }
 
@@ -196,13 +188,30 @@ class Service final : public Worker {
 
 }  // namespace
 
+Result<BlobId> ParseId(std::string_view bytes) {
+  const BlobId id = BlobId::FromBytes(bytes);
+  if (!id) return Fail(Code::kInvalid, "a blob id is 16 bytes, not all zero");
+  return id;
+}
+
+Status CheckExtent(uint64_t offset, uint64_t length) {
+  if (offset <= kMaxFileBytes && length <= kMaxFileBytes - offset) return {};
+  return Fail(Code::kTooLarge, "a blob holds at most {} bytes", kMaxFileBytes);
+}
+
 Result<std::unique_ptr<Worker>> Start(const Options& options, origin::Resolver origins,
                                       rpc::Dispatcher& dispatcher) {
+  return StartLocal(options, std::make_shared<Supplier>(std::move(origins)), dispatcher);
+}
+
+Result<std::unique_ptr<Local>> StartLocal(const Options& options,
+                                          std::shared_ptr<Supplier> supplier,
+                                          rpc::Dispatcher& dispatcher) {
   if (options.memory_bytes < kMinWorkerMemory) {
     return Fail(Code::kInvalid, "{} bytes are too little memory for a worker; raise --memory",
                 options.memory_bytes);
   }
-  auto service = std::make_unique<Service>(options, std::move(origins));
+  auto service = std::make_unique<Service>(options, std::move(supplier));
   PCACHE_TRY(service->Open());
   service->Register(dispatcher);
   return service;

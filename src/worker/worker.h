@@ -33,6 +33,8 @@ struct Options {
   Duration upkeep_interval = 1s;
   // Before each pass of the scrub.
   Duration scrub_pause = 5min;
+  // In a cluster: how long a replica that demand brought here outlasts that demand.
+  Duration replica_linger = 10s;
 };
 
 // Keeps blobs on this node's disks and fetches the missing ones. Stops when destroyed.

@@ -1,0 +1,134 @@
+#include "client/router/read_router.h"
+
+#include <algorithm>
+
+#include "base/cancel.h"
+#include "rpc/worker_methods.h"
+
+namespace pcache::client {
+namespace {
+
+constexpr Duration kFirstRereadPause = 50ms;
+constexpr Duration kLongestRereadPause = 1s;
+constexpr size_t kHintThreads = 16;
+constexpr size_t kMaxQueuedHints = 256;
+
+// A worker that is stopping interrupts its calls.
+template <typename T>
+bool WentUnanswered(const Result<T>& result) {
+  return Is(result, Code::kUnreachable) || (Is(result, Code::kInterrupted) && !Cancelled());
+}
+
+}  // namespace
+
+ReadRouter::ReadRouter(cluster::View& view, WorkerId home, uint64_t memory_bytes,
+                       WriteRouter& writes, ResidencyRouter& residency, rpc::Dispatcher& dispatcher,
+                       Duration patience)
+    : view_(view),
+      home_(home),
+      writes_(writes),
+      residency_(residency),
+      patience_(patience),
+      peers_(cluster::NewPeerReader(view, 0)),
+      buffer_(*peers_, memory_bytes),
+      fan_out_("pcache-hint", kHintThreads),
+      hinter_("pcache-hint", 2, kMaxQueuedHints) {
+  dispatcher.Handle(rpc::kReadBlob, std::bind_front(&ReadRouter::Read, this));
+  dispatcher.Handle(rpc::kFetchBlobs, std::bind_front(&ReadRouter::Fetch, this));
+  dispatcher.Handle(rpc::kBorrowBlob, std::bind_front(&ReadRouter::Borrow, this));
+  dispatcher.Handle(rpc::kReturnBlob, std::bind_front(&ReadRouter::Return, this));
+}
+
+// It need not be up in the masters' eyes: they may only be cut off from this node.
+bool ReadRouter::HomeAnswers() const {
+  return home_ != 0 && !view_.IsSuspect(home_) && view_.map()->FindWorker(home_) != nullptr;
+}
+
+Result<pb::ReadBlobReply> ReadRouter::Read(const pb::ReadBlobRequest& request,
+                                           rpc::Payload& payload) {
+  const BlobId id = BlobId::FromBytes(request.blob().id());
+  PCACHE_TRY(writes_.Settle(id));
+  pb::ReadBlobRequest granted = request;
+  if (request.blob().grant().empty()) granted.mutable_blob()->set_grant(writes_.GrantFor(id));
+
+  // These callers have a better use for the time: another source, or other files to upload.
+  const bool waits =
+      !request.blob().key().empty() || !(request.expendable() || request.background());
+  const Instant deadline = Now() + patience_;
+  for (Duration pause = kFirstRereadPause;; pause = std::min(2 * pause, kLongestRereadPause)) {
+    Result<pb::ReadBlobReply> reply = ReadOnce(granted, payload);
+    if (!waits || !Is(reply, Code::kUnreachable) || Now() >= deadline) return reply;
+    PCACHE_TRY(SleepFor(pause));
+  }
+}
+
+Result<pb::ReadBlobReply> ReadRouter::ReadOnce(const pb::ReadBlobRequest& request,
+                                               rpc::Payload& payload) {
+  if (HomeAnswers()) {
+    Result<pb::ReadBlobReply> reply = view_.worker(home_).Call(rpc::kReadBlob, request, payload);
+    if (!WentUnanswered(reply)) return reply;
+  }
+  pb::ReadBlobReply reply;
+  const BlobId id = BlobId::FromBytes(request.blob().id());
+  if (const std::optional<bool> missed = buffer_.Take(id, request.offset(), payload.reply)) {
+    reply.set_missed(*missed);
+  } else {
+    reply = PCACHE_TRY(peers_->Read(request, payload.reply));
+  }
+  payload.reply_size = payload.reply.size();
+  return reply;
+}
+
+Result<pb::FetchBlobsReply> ReadRouter::Fetch(const pb::FetchBlobsRequest& request) {
+  pb::FetchBlobsReply all;
+  all.set_accepted(request.ranges_size());
+  if (request.purpose() == pb::FetchBlobsRequest::WARM) {
+    PCACHE_TRY(residency_.Warm(request));
+    return all;
+  }
+  if (HomeAnswers()) {
+    Result<pb::FetchBlobsReply> reply = view_.worker(home_).Call(rpc::kFetchBlobs, request);
+    if (!WentUnanswered(reply)) return reply;
+  }
+  if (request.purpose() != pb::FetchBlobsRequest::READ_AHEAD) {
+    all.set_accepted(PCACHE_TRY(HintOwners(request)));
+    return all;
+  }
+  // The owners can go further ahead than memory here allows, and the reader need not wait for that.
+  hinter_.TrySubmit([this, request] { std::ignore = HintOwners(request); });
+  for (const pb::FetchBlobsRequest::Range& range : request.ranges()) {
+    buffer_.Expect(range.blob(), {range.offset(), range.length()});
+  }
+  return all;
+}
+
+Result<uint32_t> ReadRouter::HintOwners(const pb::FetchBlobsRequest& request) {
+  const std::vector<FetchShare> shares =
+      ShareOut(*view_.map(), request, 1, [&](WorkerId worker) { return view_.IsSuspect(worker); });
+  std::vector<uint32_t> taken(shares.size() + 1, request.ranges_size());
+  PCACHE_TRY(fan_out_.Run(shares.size(), [&](size_t i) -> Status {
+    const auto reply = view_.worker(shares[i].worker).Call(rpc::kFetchBlobs, shares[i].request);
+    if (WentUnanswered(reply)) return {};  // Only a hint, and not worth offering again.
+    const uint32_t accepted = PCACHE_TRY(reply).accepted();
+    if (accepted < shares[i].sources.size()) taken[i] = shares[i].sources[accepted];
+    return {};
+  }));
+  return std::ranges::min(taken);
+}
+
+Result<pb::Loan> ReadRouter::Borrow(const pb::BorrowBlobRequest& request, rpc::Payload& payload) {
+  if (!HomeAnswers()) return Fail(Code::kNotCached, "no worker on this node has a file to lend");
+  const BlobId id = BlobId::FromBytes(request.id());
+  PCACHE_TRY(writes_.Settle(id));
+  pb::BorrowBlobRequest granted = request;
+  if (request.grant().empty()) granted.set_grant(writes_.GrantFor(id));
+  return view_.worker(home_).Call(rpc::kBorrowBlob, granted, payload);
+}
+
+// A worker that misses this notices later that the descriptor is closed.
+Result<pb::Empty> ReadRouter::Return(const pb::Loan& loan) {
+  if (!HomeAnswers()) return pb::Empty();
+  return view_.worker(home_).Call(rpc::kReturnBlob, loan);
+}
+
+}  // namespace pcache::client

@@ -1,0 +1,48 @@
+// Assembles a member around the one-node worker.
+
+#include "worker/cluster/member.h"
+
+#include "worker/cluster/holding.h"
+#include "worker/cluster/serving.h"
+
+namespace pcache::worker {
+namespace {
+
+class ClusterMember final : public Worker {
+ public:
+  [[nodiscard]] Status Open(const Options& options, const Membership& membership,
+                            cluster::View& view, origin::Resolver origins,
+                            rpc::Dispatcher& dispatcher) {
+    peers_ = cluster::NewPeerReader(view, membership.id);
+    const auto supplier =
+        std::make_shared<PeerSupplier>(std::move(origins), view, membership.id, *peers_, plain_);
+    local_ = PCACHE_TRY(StartLocal(options, supplier, plain_));
+    pieces_.emplace(view, membership.id, *local_, plain_);
+    serving_.emplace(options, membership,
+                     Serving::Parts{view, *peers_, *supplier, *local_, *pieces_});
+    serving_->Register(dispatcher);
+    holding_ = StartHolding(membership, view, *pieces_, *peers_, dispatcher);
+    return {};
+  }
+
+ private:
+  // Each uses those above it.
+  std::unique_ptr<cluster::PeerReader> peers_;
+  rpc::Dispatcher plain_;
+  std::unique_ptr<Local> local_;
+  std::optional<Pieces> pieces_;
+  std::optional<Serving> serving_;
+  std::unique_ptr<Holding> holding_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Worker>> StartMember(const Options& options, const Membership& membership,
+                                            cluster::View& view, origin::Resolver origins,
+                                            rpc::Dispatcher& dispatcher) {
+  auto member = std::make_unique<ClusterMember>();
+  PCACHE_TRY(member->Open(options, membership, view, std::move(origins), dispatcher));
+  return member;
+}
+
+}  // namespace pcache::worker

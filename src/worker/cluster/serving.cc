@@ -1,0 +1,182 @@
+#include "worker/cluster/serving.h"
+
+#include "cluster/stripes.h"
+#include "rpc/worker_methods.h"
+
+namespace pcache::worker {
+namespace {
+
+// Each round opens every file that is lent.
+constexpr int kUpkeepsPerLoanCheck = 5;
+
+}  // namespace
+
+Serving::Serving(const Options& options, const Membership& membership, Parts parts)
+    : membership_(membership),
+      parts_(parts),
+      keys_(parts.view, membership.secret),
+      demand_(parts.view, membership.id, parts.local.cache(), options.replica_linger),
+      shedder_("pcache-shed",
+               [this, pause = options.upkeep_interval] {
+                 demand_.ShedIdle();
+                 return pause;
+               }),
+      loan_keeper_("pcache-loans", [this, pause = options.upkeep_interval] {
+        parts_.local.cache().ReclaimLoans();
+        return kUpkeepsPerLoanCheck * pause;
+      }) {}
+
+void Serving::Register(rpc::Dispatcher& dispatcher) {
+  const auto open = [&](auto method, auto member) {
+    dispatcher.HandleForKeys(method, std::bind_front(member, this));
+  };
+  open(rpc::kReadBlob, &Serving::Read);
+  open(rpc::kFetchBlobs, &Serving::Fetch);
+  open(rpc::kStatBlobs, &Serving::Stat);
+  open(rpc::kBorrowBlob, &Serving::Borrow);
+  open(rpc::kReturnBlob, &Serving::Return);
+  open(rpc::kWorkerStatus, &Serving::Describe);
+  dispatcher.Handle(rpc::kEvictBlobs, [this](const pb::BlobIds& request) {
+    return parts_.pieces.Call(rpc::kEvictBlobs, request);
+  });
+  dispatcher.Handle(rpc::kPinBlobs, [this](const pb::PinBlobsRequest& request) {
+    return parts_.pieces.Call(rpc::kPinBlobs, request);
+  });
+}
+
+Result<pb::ReadBlobReply> Serving::Read(const pb::ReadBlobRequest& request, rpc::Payload& payload) {
+  PCACHE_TRY(keys_.Read(payload, request.blob()));
+  const BlobId id = PCACHE_TRY(ParseId(request.blob().id()));
+  const ByteBuffer out = payload.reply;
+  PCACHE_TRY(CheckExtent(0, request.blob().size()));
+  PCACHE_TRY(CheckExtent(request.offset(), out.size()));
+  const bool keyed = !request.blob().key().empty();
+
+  pb::ReadBlobReply reply;
+  if (request.reach() == pb::ANYWHERE) {
+    demand_.NoteLocal(id, {request.offset(), out.size()});
+    reply.set_missed(
+        PCACHE_TRY(keyed ? ReadObject(id, request, out) : ReadWritten(id, request, out)));
+  } else if (request.reach() == pb::UPSTREAM && keyed) {
+    reply.set_spread(demand_.NoteRemote(id, request, out.size()));
+    // A piece serves others as it is. Only this node's readers gain from having one whole file.
+    if (!parts_.pieces.Covers(id, {request.offset(), out.size()}) ||
+        !parts_.pieces.Read(id, request.offset(), out, UseOf(request))) {
+      reply.set_missed(PCACHE_TRY(ReadObject(id, request, out)));
+    }
+  } else {
+    PCACHE_TRY(parts_.pieces.Read(id, request.offset(), out, UseOf(request)));
+  }
+  if (request.reach() != pb::ANYWHERE) served_bytes_ += out.size();
+  payload.reply_size = out.size();
+  return reply;
+}
+
+Result<bool> Serving::ReadObject(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out) {
+  const ByteRange range{request.offset(), out.size()};
+  const ByteRange first = cluster::FirstStripeOf(range);
+  if (first != range && range.end() <= request.blob().size()) {
+    // The other stripes have other owners, who need not wait for the first.
+    const Fetcher::Wanted rest{
+        std::make_shared<const Source>(SourceOf(id, request.blob(), request.reach())),
+        {first.end(), range.end() - first.end()}};
+    parts_.local.fetcher().Enqueue({&rest, 1}, Arrival::kReadAhead);
+  }
+  return parts_.local.reader().Read(id, request, out);
+}
+
+Result<bool> Serving::ReadWritten(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out) {
+  Reader& reader = parts_.local.reader();
+  const bool keeps = !request.background() &&
+                     request.offset() + out.size() <= request.blob().size() &&
+                     parts_.local.fetcher().CanFetch(id, request.blob());
+  if (keeps) {
+    // If that fails, the way below tells a damaged copy from a missing one.
+    Result<bool> missed = reader.Read(id, request, out);
+    if (!Is(missed, Code::kNotCached)) return missed;
+  }
+  // No one worker need have all of a read that spans stripes.
+  bool missed = false;
+  for (const ByteRange part : cluster::CutAt(kStripeBytes, {request.offset(), out.size()})) {
+    const ByteBuffer room = out.subspan(part.offset - request.offset(), part.length);
+    const Status here = parts_.pieces.Read(id, part.offset, room, UseOf(request));
+    if (here) continue;
+    pb::ReadBlobRequest passed_on = request;
+    passed_on.set_offset(part.offset);
+    const Status elsewhere = parts_.supplier.ReadFromPeers(passed_on, room);
+    // A hold may have brought it here, and its source let go, while the others were asked.
+    if (!elsewhere && parts_.pieces.Read(id, part.offset, room, UseOf(request))) continue;
+    PCACHE_TRY(Is(elsewhere, Code::kNotCached) && !Is(here, Code::kNotCached) ? here : elsewhere);
+    if (!request.background()) reader.CountMiss(part.length);
+    missed = true;
+  }
+  return missed;
+}
+
+Result<pb::FetchBlobsReply> Serving::Fetch(const pb::FetchBlobsRequest& request,
+                                           rpc::Payload& payload) {
+  PCACHE_TRY(keys_.Admit(payload));
+  pb::FetchBlobsRequest lacking = request;
+  for (pb::FetchBlobsRequest::Range& wanted : *lacking.mutable_ranges()) {
+    PCACHE_TRY(keys_.Read(payload, wanted.blob()));
+    const BlobId id = BlobId::FromBytes(wanted.blob().id());
+    const ByteRange range{wanted.offset(), wanted.length()};
+    // More replicas are for this node's readers too.
+    if (request.reach() == pb::ANYWHERE || request.replicas() > 1) continue;
+    if (!parts_.pieces.Covers(id, range)) continue;
+    if (request.purpose() == pb::FetchBlobsRequest::WARM) parts_.pieces.Refresh(id, range);
+    wanted.set_length(0);
+  }
+  return parts_.pieces.Call(rpc::kFetchBlobs, lacking);
+}
+
+Result<pb::StatBlobsReply> Serving::Stat(const pb::StatBlobsRequest& request,
+                                         rpc::Payload& payload) {
+  PCACHE_TRY(keys_.Admit(payload));
+  pb::StatBlobsReply reply;
+  for (const pb::StatBlobsRequest::Range& range : request.ranges()) {
+    const BlobId id = PCACHE_TRY(ParseId(range.id()));
+    PCACHE_TRY(keys_.Read(payload, id, range.grant()));
+    *reply.add_states() = PCACHE_TRY(parts_.pieces.Stat(id, {range.offset(), range.length()}));
+  }
+  return reply;
+}
+
+Result<pb::Loan> Serving::Borrow(const pb::BorrowBlobRequest& request, rpc::Payload& payload) {
+  const BlobId id = PCACHE_TRY(ParseId(request.id()));
+  PCACHE_TRY(keys_.Read(payload, id, request.grant()));
+  if (!payload.takes_descriptor) {
+    return Fail(Code::kNotCached, "a file can be lent only over the worker's Unix socket");
+  }
+  Cache::Lent lent =
+      PCACHE_TRY(parts_.local.cache().Borrow(id, request.size(), payload.access_key));
+  payload.descriptor = std::move(lent.descriptor);
+  pb::Loan loan;
+  loan.set_id(lent.loan);
+  return loan;
+}
+
+Result<pb::Empty> Serving::Return(const pb::Loan& loan, rpc::Payload& payload) {
+  PCACHE_TRY(keys_.Admit(payload));
+  PCACHE_TRY(parts_.local.cache().Return(loan.id(), payload.access_key));
+  return pb::Empty();
+}
+
+Result<pb::WorkerStatus> Serving::Describe(const pb::Empty& request, rpc::Payload& payload) {
+  PCACHE_TRY(keys_.Admit(payload));
+  pb::WorkerStatus status = PCACHE_TRY(parts_.pieces.Call(rpc::kWorkerStatus, request));
+  status.set_id(membership_.id);
+  status.set_run(membership_.run);
+  status.set_peer_bytes(parts_.supplier.peer_bytes());
+  status.set_served_bytes(served_bytes_);
+  status.set_hedged_reads(parts_.peers.hedged_reads());
+  status.set_extra_replicas(demand_.CountExtras());
+  if (payload.access_key.empty()) return status;
+  for (pb::WorkerStatus::Disk& disk : *status.mutable_disks()) {
+    disk.clear_path();
+    if (!disk.failure().empty()) disk.set_failure("set aside");  // The reason names files.
+  }
+  return status;
+}
+
+}  // namespace pcache::worker
