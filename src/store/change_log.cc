@@ -31,28 +31,50 @@ void ChangeLog::Append(Revision revision, const std::vector<Commit::Mutation>& m
   appended_.notify_all();
 }
 
-Result<Changes> ChangeLog::After(Revision after, size_t limit, Duration wait) {
+void ChangeLog::Restart(Revision revision) {
+  {
+    const std::scoped_lock lock(mutex_);
+    keys_.clear();
+    bytes_ = 0;
+    forgotten_ = revision;
+    newest_ = revision;
+  }
+  appended_.notify_all();
+}
+
+Result<Changes> ChangeLog::After(std::string_view prefix, Revision after, size_t limit,
+                                 Duration wait) {
   if (wait <= 0s && after == newest_) return Changes{.through = after};
 
   std::unique_lock lock(mutex_);
   const Instant now = Now();
   const Instant deadline = now + std::min(wait, Instant::max() - now);
-  const Status waited = WaitUntil(appended_, lock, deadline, [&] { return newest_ != after; });
-  if (Is(waited, Code::kInterrupted)) return std::unexpected(waited.error());
-  if (after < forgotten_ || after > newest_) {
-    return Fail(Code::kStale, "revision {} is outside the store's history, {} to {}", after,
-                forgotten_, newest_.load());
+  for (;;) {
+    const Status waited = WaitUntil(appended_, lock, deadline, [&] { return newest_ != after; });
+    if (Is(waited, Code::kInterrupted)) return std::unexpected(waited.error());
+    if (after < forgotten_ || after > newest_) {
+      return Fail(Code::kStale, "revision {} is outside the store's history, {} to {}", after,
+                  forgotten_, newest_.load());
+    }
+    Changes changes = Collect(prefix, after, limit);
+    if (!changes.keys.empty() || Now() >= deadline) return changes;
+    after = changes.through;
   }
+}
 
-  Changes changes{.through = after};
+Changes ChangeLog::Collect(std::string_view prefix, Revision after, size_t limit) const {
+  Changes changes{.through = newest_};
   for (auto next = std::ranges::upper_bound(keys_, after, {}, &Changes::Key::revision);
        next != keys_.end(); ++next) {
+    if (!next->key.starts_with(prefix)) continue;
     const bool full = changes.keys.size() >= std::max<size_t>(limit, 1);
-    if (full && next->revision != changes.through) break;
+    if (full && next->revision != changes.keys.back().revision) {
+      changes.through = changes.keys.back().revision;
+      changes.more = true;
+      break;
+    }
     changes.keys.push_back(*next);
-    changes.through = next->revision;
   }
-  changes.more = changes.through < newest_;
   return changes;
 }
 

@@ -18,12 +18,19 @@ class ChangeLog {
   // Revisions must ascend. The newest commit is kept even if it alone exceeds the budget.
   void Append(Revision revision, const std::vector<Commit::Mutation>& mutations);
 
-  // Has the contract of Store::Watch. Takes no lock when there is nothing new and no `wait`.
-  [[nodiscard]] Result<Changes> After(Revision after, size_t limit, Duration wait);
+  // Forgets everything: history starts again after `revision`.
+  void Restart(Revision revision);
+
+  // Has the contract of Store::WatchPrefix. Takes no lock when there is nothing new and no `wait`.
+  [[nodiscard]] Result<Changes> After(std::string_view prefix, Revision after, size_t limit,
+                                      Duration wait);
 
   [[nodiscard]] Revision newest() const { return newest_; }
 
  private:
+  // Needs mutex_.
+  [[nodiscard]] Changes Collect(std::string_view prefix, Revision after, size_t limit) const;
+
   const uint64_t capacity_bytes_;
   std::atomic<Revision> newest_;  // Written under mutex_.
 

@@ -14,14 +14,17 @@ Status CheckLimits(const Commit& commit) {
                 commit.mutations.size(), kMaxCommitOperations);
   }
 
+  const auto size_of = [&](const std::string& key) {
+    return key.size() - commit.view_prefix_bytes;
+  };
   size_t bytes = 0;
   std::vector<std::string_view> written;
   written.reserve(commit.mutations.size());
-  for (const auto& condition : commit.keys) bytes += condition.key.size();
-  for (const auto& range : commit.ranges) bytes += range.begin.size() + range.end.size();
+  for (const auto& condition : commit.keys) bytes += size_of(condition.key);
+  for (const auto& range : commit.ranges) bytes += size_of(range.begin) + size_of(range.end);
   for (const auto& [key, value] : commit.mutations) {
-    if (key.empty()) return Fail(Code::kInvalid, "a commit writes the empty key");
-    bytes += key.size() + (value ? value->size() : 0);
+    if (size_of(key) == 0) return Fail(Code::kInvalid, "a commit writes the empty key");
+    bytes += size_of(key) + (value ? value->size() : size_of(key));
     written.push_back(key);
   }
   if (bytes > kMaxCommitBytes) {

@@ -8,6 +8,7 @@
 namespace pcache::store {
 
 // The keys of `whole` that start with `prefix`, as a store of their own with the same revisions.
+// The prefixes of nested views may add up to kMaxViewPrefixBytes.
 [[nodiscard]] std::unique_ptr<Store> NewPrefixedStore(std::shared_ptr<Store> whole,
                                                       std::string prefix);
 

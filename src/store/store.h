@@ -13,9 +13,11 @@
 
 namespace pcache::store {
 
-// etcd's limits, enforced by every engine so that nothing works on one alone.
-inline constexpr size_t kMaxCommitOperations = 128;  // Conditions and mutations each.
-inline constexpr size_t kMaxCommitBytes = 1400 * kKiB;
+// etcd's limits, less what its engine adds to a commit. Every engine enforces them, so that nothing
+// works on one alone.
+inline constexpr size_t kMaxCommitOperations = 126;     // Conditions and mutations each.
+inline constexpr size_t kMaxCommitBytes = 1400 * kKiB;  // A deleted key counts twice.
+inline constexpr size_t kMaxViewPrefixBytes = 64;
 
 struct Record {
   std::string key;
@@ -56,6 +58,8 @@ struct Commit {
   std::vector<KeyCondition> keys;
   std::vector<RangeCondition> ranges;
   std::vector<Mutation> mutations;
+  // What prefixed views have put in front of each key. It does not count against the limits.
+  size_t view_prefix_bytes = 0;
 };
 
 struct Changes {
@@ -83,6 +87,7 @@ class Store {
   [[nodiscard]] virtual Result<std::unique_ptr<Snapshot>> Read() = 0;
 
   // Applies all of the commit at one new revision, or fails with kConflict and applies none.
+  // Concurrent commits may share a revision, if none writes what another's conditions name.
   // Fails with kTooLarge past the limits above. It survives the death of the process at once, and a
   // power failure after Sync(). A power failure loses only the newest commits, never one in
   // between.
@@ -94,7 +99,12 @@ class Store {
   // About `limit` changes after revision `after`, waiting up to `wait` if there are none.
   // Sees every commit that had returned before the call. Fails with kStale if history no longer
   // reaches back that far, or `after` is in the future.
-  [[nodiscard]] virtual Result<Changes> Watch(Revision after, size_t limit, Duration wait) = 0;
+  [[nodiscard]] Result<Changes> Watch(Revision after, size_t limit, Duration wait) {
+    return WatchPrefix({}, after, limit, wait);
+  }
+  // The same for the keys that start with `prefix`. Changes to others only advance `through`.
+  [[nodiscard]] virtual Result<Changes> WatchPrefix(std::string_view prefix, Revision after,
+                                                    size_t limit, Duration wait) = 0;
 
   [[nodiscard]] virtual Result<Usage> Measure() { return Usage(); }
 

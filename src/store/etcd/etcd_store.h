@@ -16,19 +16,22 @@ struct EtcdOptions {
   std::string key_file;
   std::string user;
   std::string password;
-  // For a disposable copy of the keys, which answers reads. Whatever is there is deleted.
+  // For a disposable copy of the keys, which answers reads. An earlier copy is deleted.
   std::string scratch_directory;
   uint64_t memory_bytes = 64 * kMiB;
   // The members' --quota-backend-bytes, for those that do not report it.
   uint64_t quota_bytes = 2 * kGiB;
+  // How long a call looks for a member that answers.
+  Duration patience = 2s;
 };
 
 // One spelling for each store. Fails with kInvalid, naming what is wrong.
 [[nodiscard]] Result<std::string> CanonicalEtcdUrl(std::string_view url);
 
-// A store that any number of processes share. Commits are durable when they return, and concurrent
-// ones may share a revision. Without a quorum, calls fail with kUnreachable within about two
-// seconds, and such a commit may yet be applied.
+// A store that any number of processes share. Commits are durable when they return. Without a
+// quorum, calls fail with kUnreachable after about `patience`, and such a commit may yet be
+// applied; one that fails in any other way, kInterrupted included, never is. Once etcd is found to
+// have been replaced or restored from a backup, every call fails with kCorrupt.
 [[nodiscard]] Result<std::unique_ptr<Store>> OpenEtcdStore(const EtcdOptions& options);
 
 }  // namespace pcache::store

@@ -43,8 +43,9 @@ class MortalStore final : public store::Store {
     return {};
   }
 
-  Result<store::Changes> Watch(Revision after, size_t limit, Duration wait) override {
-    return inner_->Watch(after, limit, wait);
+  Result<store::Changes> WatchPrefix(std::string_view prefix, Revision after, size_t limit,
+                                     Duration wait) override {
+    return inner_->WatchPrefix(prefix, after, limit, wait);
   }
 
  private:
