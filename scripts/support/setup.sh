@@ -41,9 +41,9 @@ install_debs() {
 
 install_build_tools() {
   install_debs g++ cmake ninja-build ccache mold pkg-config fuse3 ca-certificates \
-    libcli11-dev libcurl4-openssl-dev libfmt-dev libisal-dev libprotobuf-dev libpugixml-dev \
-    librocksdb-dev libspdlog-dev libssl-dev libtomlplusplus-dev libxxhash-dev libzstd-dev \
-    nlohmann-json3-dev protobuf-compiler
+    libcli11-dev libcurl4-openssl-dev libfmt-dev libgrpc-dev libisal-dev libprotobuf-dev \
+    libpugixml-dev librocksdb-dev libspdlog-dev libssl-dev libtomlplusplus-dev libxxhash-dev \
+    libzstd-dev nlohmann-json3-dev protobuf-compiler
 }
 
 install_test_libraries() { install_debs libgtest-dev libgmock-dev; }
