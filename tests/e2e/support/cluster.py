@@ -218,8 +218,8 @@ class Cluster:
             flags = ("--endpoint", self.reach(endpoint), *flags)
         self.run("link", "add", path, url if isinstance(url, str) else f"file://{url}", *flags)
 
-    def add_key(self, name: str, path: str, *flags: object) -> Key:
-        made = self.json("key", "add", name, "--path", path, *flags)
+    def add_key(self, name: str, path: str, *flags: object, **options: Any) -> Key:
+        made = self.json("key", "add", name, "--path", path, *flags, **options)
         access_key, secret_key = made["access_key"], made["secret_key"]
         file = self.private_file(f"{name}.key", f"{access_key}:{secret_key}\n")
         return Key(name, access_key, secret_key, file)
