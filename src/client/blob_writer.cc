@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "base/written_blob.h"
 
 namespace pcache::client {
 namespace {
@@ -16,11 +17,16 @@ constexpr uint64_t kMinRetiredBytes = 64 * kMiB;
 
 BlobWriter::Stream& BlobWriter::StreamFor(uint64_t offset, size_t length, LeaseId lease) {
   if (!streams_.empty() && streams_.front().lease != lease) RetireAll();
+  std::erase_if(streams_, [&](const Stream& stream) {
+    const bool full = length > kMaxWrittenBlobBytes - stream.length;
+    if (full) retired_.add_ids(stream.blob.bytes());
+    return full;
+  });
   auto chosen = std::ranges::find(streams_, offset, &Stream::next_offset);
   if (chosen == streams_.end()) {
     const bool large = length >= kMinWriteForNewStream;
     if (streams_.empty() || (large && streams_.size() < kMaxWriteStreams)) {
-      return streams_.emplace_back(Stream{.blob = BlobId::Random(), .lease = lease});
+      return streams_.emplace_back(Stream{.blob = session_.blobs().Begin(lease), .lease = lease});
     }
     chosen = streams_.begin();
   }
@@ -34,6 +40,7 @@ Result<Extent> BlobWriter::Append(uint64_t offset, ByteView bytes, LeaseId lease
   pb::AppendBlobRequest request;
   request.set_id(stream.blob.bytes());
   request.set_lease(lease);
+  request.set_grant(session_.grant());
   for (size_t done = 0; done < bytes.size(); done += kMaxPayloadBytes) {
     request.set_offset(stream.length + done);
     rpc::Payload payload{.request =
@@ -71,8 +78,20 @@ void BlobWriter::RetireWasteful(const ExtentMap& file) {
 
 void BlobWriter::SealRetired() {
   if (retired_.ids().empty()) return;
-  // Unsealed, they are merely kept until this client's lease ends.
+  // Unsealed, they merely cannot be lent until they are released.
   std::ignore = worker_.Call(rpc::kSealBlobs, retired_);
+  FinishRetired();
+}
+
+void BlobWriter::AbandonAll() {
+  RetireAll();
+  // One node's worker takes a seal for the last word. A cluster's waits for the master's.
+  if (session_.in_cluster()) SealRetired();
+  FinishRetired();
+}
+
+void BlobWriter::FinishRetired() {
+  for (const std::string& id : retired_.ids()) session_.blobs().Finish(BlobId::FromBytes(id));
   retired_.Clear();
 }
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/extent_map.h"
+#include "client/session.h"
 #include "rpc/worker_methods.h"
 
 namespace pcache::client {
@@ -11,7 +12,7 @@ namespace pcache::client {
 // parallel writers make few extents. Not thread-safe.
 class BlobWriter {
  public:
-  explicit BlobWriter(rpc::Channel& worker) : worker_(worker) {}
+  BlobWriter(Session& session, rpc::Channel& worker) : session_(session), worker_(worker) {}
 
   // Stores bytes meant for `offset` in the file, and says where they are.
   [[nodiscard]] Result<Extent> Append(uint64_t offset, ByteView bytes, LeaseId lease);
@@ -22,6 +23,8 @@ class BlobWriter {
   void RetireWasteful(const ExtentMap& file);
   // Call only when all that will ever be committed of the retired blobs has been.
   void SealRetired();
+  // Ends every blob although a commit may still be on its way, once the session has been told that.
+  void AbandonAll();
 
  private:
   struct Stream {
@@ -32,7 +35,9 @@ class BlobWriter {
   };
 
   Stream& StreamFor(uint64_t offset, size_t length, LeaseId lease);
+  void FinishRetired();
 
+  Session& session_;
   rpc::Channel& worker_;
   std::vector<Stream> streams_;  // Least recently used first.
   pb::BlobIds retired_;

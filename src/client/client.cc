@@ -13,6 +13,8 @@ constexpr uint64_t kMaxReadAheadBytes = 256 * kMiB;
 
 // Lets changes gather, so that a busy store does not wake the follower for each.
 constexpr Duration kFollowPause = 10ms;
+// Lets finished blobs gather, so that writing small files does not double the store's commits.
+constexpr Duration kNewsPause = 50ms;
 
 std::optional<Change::Kind> PublicKind(const pb::Change& change) {
   if (change.revision() == 0) return Change::Kind::kEverything;
@@ -33,13 +35,13 @@ std::optional<Change::Kind> PublicKind(const pb::Change& change) {
 }  // namespace
 
 ConnectedClient::ConnectedClient(rpc::Channel& master, rpc::Channel& worker,
-                                 const pb::OpenLeaseReply& opened, uint64_t cache_bytes,
+                                 const pb::OpenLeaseReply& opened, const pb::WorkerStatus& cache,
                                  const Options& options)
-    : session_(master, opened),
+    : session_(master, opened, cache.id()),
       metadata_(session_, opened.revision(), options.memory_bytes),
       neighbours_(metadata_, worker),
       services_{session_, metadata_, neighbours_, worker,
-                std::min(kMaxReadAheadBytes, cache_bytes / 4)},
+                std::min(kMaxReadAheadBytes, cache.capacity_bytes() / 4)},
       unlinks_(metadata_.Subscribe([this](const pb::Change& change) {
         if (change.kind() != pb::Change::UNLINKED && change.revision() != 0) return;
         files_.NoteUnlinked(change.ino());
@@ -54,7 +56,9 @@ ConnectedClient::ConnectedClient(rpc::Channel& master, rpc::Channel& worker,
 
 Duration ConnectedClient::Follow() {
   const Status followed = metadata_.CatchUp(100ms);
-  if (answer_owed_) renewer_.Wake();
+  const bool news = session_.has_news() && Now() - news_sent_ >= kNewsPause;
+  if (news) news_sent_ = Now();
+  if (answer_owed_ || news) renewer_.Wake();
   return followed ? kFollowPause : 250ms;
 }
 
@@ -114,7 +118,8 @@ Result<pb::Backlog> ConnectedClient::GetBacklog(const NodeRef& node, const Backl
   pb::Backlog backlog = PCACHE_TRY(master().Call(rpc::kBacklog, request));
   // Whoever waited for this may evict next, or look at the dirty bytes.
   if (backlog.operations() == 0 && (query.hurry || query.barrier != 0)) {
-    PCACHE_TRY(ReleasePersistedBlobs(master(), worker()));
+    if (session_.has_news()) Renew();
+    PCACHE_TRY(ReleasePersistedNow(session_, worker()));
   }
   return backlog;
 }
@@ -134,9 +139,9 @@ LinkClient::ContentReader ConnectedClient::ReadContent(const pb::Content& conten
 
 Result<std::unique_ptr<LinkClient>> Connect(rpc::Channel& master, rpc::Channel& worker,
                                             const Options& options) {
-  const uint64_t cache_bytes = PCACHE_TRY(worker.Call(rpc::kWorkerStatus, {})).capacity_bytes();
+  const pb::WorkerStatus cache = PCACHE_TRY(worker.Call(rpc::kWorkerStatus, {}));
   const pb::OpenLeaseReply opened = PCACHE_TRY(master.Call(rpc::kOpenLease, {}));
-  return std::make_unique<ConnectedClient>(master, worker, opened, cache_bytes, options);
+  return std::make_unique<ConnectedClient>(master, worker, opened, cache, options);
 }
 
 }  // namespace pcache::client

@@ -137,6 +137,8 @@ class LinkClient : public Client {
   // A reader of exactly this content, with read-ahead. `content` must outlive it. Thread-safe.
   using ContentReader = std::function<Status(uint64_t offset, ByteBuffer out)>;
   [[nodiscard]] virtual ContentReader ReadContent(const pb::Content& content) = 0;
+  // False once the master may have ended that lease.
+  [[nodiscard]] virtual bool IsSureOf(LeaseId lease) const = 0;
   [[nodiscard]] virtual LeaseId lease() const = 0;
   [[nodiscard]] virtual bool IsOpen(Ino ino) = 0;
 };

@@ -12,14 +12,14 @@ namespace pcache::client {
 class ConnectedClient final : public LinkClient {
  public:
   ConnectedClient(rpc::Channel& master, rpc::Channel& worker, const pb::OpenLeaseReply& opened,
-                  uint64_t cache_bytes, const Options& options);
+                  const pb::WorkerStatus& cache, const Options& options);
 
   Status CatchUp() override { return metadata_.CatchUp(); }
   Status CatchUpAt(const NodeRef& /*node*/) override { return CatchUp(); }
   Subscription Subscribe(std::function<void(const Change&)> listener) override;
 
   [[nodiscard]] NodeRef root() const override { return {.ino = session_.link().id()}; }
-  [[nodiscard]] bool read_only() const override { return session_.link().read_only(); }
+  [[nodiscard]] bool read_only() const override { return session_.read_only(); }
   Result<Node> Lookup(const NodeRef& directory, std::string_view name) override;
   Result<Node> GetNode(const NodeRef& node) override;
   Result<Node> Resolve(std::string_view path, bool follow) override;
@@ -73,6 +73,7 @@ class ConnectedClient final : public LinkClient {
   Status Refresh(const NodeRef& directory) override { return metadata_.Relist(directory); }
   Result<pb::Backlog> GetBacklog(const NodeRef& node, const BacklogQuery& query) override;
   Result<Space> GetSpace() override;
+  [[nodiscard]] bool IsSureOf(LeaseId lease) const override { return session_.IsSureOf(lease); }
 
   ContentReader ReadContent(const pb::Content& content) override;
   [[nodiscard]] LeaseId lease() const override { return session_.lease(); }
@@ -100,6 +101,7 @@ class ConnectedClient final : public LinkClient {
 
   // Set when a file is unlinked: the master is waiting to hear whether we have it open.
   std::atomic<bool> answer_owed_ = false;
+  Instant news_sent_;  // The follower's own.
   Subscription unlinks_;
   Periodic renewer_;
   Periodic follower_;

@@ -193,7 +193,8 @@ Result<Node> ConnectedClient::SetAttributes(const NodeRef& node, const Attribute
 
 Status ConnectedClient::SyncDirectory(const NodeRef& directory) {
   PCACHE_TRY(master().Call(rpc::kSyncStore, {}));
-  return session_.link().write_through() ? AwaitPersisted(session_, directory, true) : Status();
+  if (session_.write_through()) PCACHE_TRY(AwaitPersisted(session_, directory, true));
+  return {};
 }
 
 Result<std::string> ConnectedClient::GetXattr(const NodeRef& node, std::string_view name) {

@@ -33,7 +33,7 @@ class BorrowedBlob final : public Descriptor {
 OpenFile::OpenFile(const Services& services, NodeRef ref, Snapshot node)
     : services_(services),
       ino_(ref.ino),
-      blobs_(services.worker),
+      blobs_(services.session, services.worker),
       ref_(std::move(ref)),
       node_(std::move(node)),
       checked_(node_->revision) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "client/blob_writer.h"
 #include "client/file.h"
@@ -49,8 +51,9 @@ class OpenFile {
   [[nodiscard]] Status CommitChanges(Commit level);
   // Commits changes older than `age`, unless a writer is busy with the file right now.
   void CommitIfOlder(Duration age);
-  // For a write-through link: waits until the origin has what was committed.
-  [[nodiscard]] Status AwaitUpload();
+  // After closing or syncing: waits until the origin has what was committed, if the link is
+  // write-through or too few workers hold it.
+  [[nodiscard]] Status AwaitOriginIfNeeded();
 
   // How many times accepted writes were lost, and the latest cause.
   [[nodiscard]] std::pair<uint64_t, Error> losses() const;
@@ -74,8 +77,11 @@ class OpenFile {
   // These need write_mutex_.
   Status Store(uint64_t offset, ByteView bytes);
   Status MakeRoomForExtents();
+  Status SettleEarlierChanges();
   Status CommitLocked(Commit level);
-  Status Send(pb::CommitWritesRequest request, LeaseId lease);
+  Result<std::set<BlobId>> Flush(Commit level);
+  pb::FlushBlobsRequest PlanFlush(Commit level);
+  Status SendUnsettled();
   void Lose(const Error& cause);
 
   Result<bool> AwaitNewSource(const Reader::Plan& failed, Code cause);
@@ -83,10 +89,15 @@ class OpenFile {
   const Services& services_;
   const Ino ino_;
 
-  // Held across a whole write or commit, and taken before mutex_. Guards the two below.
+  // Held across a whole write or commit, and taken before mutex_. Guards the next four.
   std::mutex write_mutex_;
   BlobWriter blobs_;
   bool awaiting_close_ = false;  // The master thinks that more is coming.
+  std::set<BlobId> unclosed_;    // Committed since the last close or sync.
+  // The commit of `changes_`, while its fate is unknown. Nothing is added to them meanwhile, and
+  // it is only ever sent again as it is: as a new one, it could undo other clients' later writes.
+  std::optional<pb::CommitWritesRequest> unsettled_;
+  std::atomic<bool> short_of_copies_ = false;  // Of something that was committed.
 
   mutable std::mutex mutex_;  // Never held across a call. Guards everything below.
   NodeRef ref_;

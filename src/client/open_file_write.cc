@@ -1,9 +1,11 @@
 #include "base/limits.h"
 #include "base/log.h"
+#include "base/written_blob.h"
 #include "client/compaction.h"
 #include "client/open_file.h"
 #include "client/write_through.h"
 #include "rpc/content.h"
+#include "rpc/grant.h"
 
 // The write path: bytes go to the worker at once, and the file changes when the master commits
 // them.
@@ -13,6 +15,13 @@ namespace {
 // Leaves room for the extents that other clients add, or that an upload splits.
 constexpr size_t kCompactAtExtents = kMaxExtents - 512;
 constexpr uint64_t kCompactionStepBytes = 4 * kMiB;
+constexpr int kMaxFlushAttempts = 3;
+
+// Whether sending the commit again is of no use.
+bool IsRefusal(Code code) {
+  return code == Code::kLeaseExpired || code == Code::kStale || code == Code::kTooLarge ||
+         code == Code::kReadOnly || code == Code::kDenied || code == Code::kInvalid;
+}
 
 Status CheckFileSize(uint64_t offset, uint64_t length) {
   if (offset <= kMaxFileBytes && length <= kMaxFileBytes - offset) return {};
@@ -35,6 +44,7 @@ void OpenFile::RemoveWriter() {
   const bool uncommitted = changes_.has_value();
   lock.unlock();
   if (!committed && uncommitted) Lose(committed.error());
+  unclosed_.clear();
   blobs_.RetireAll();
   blobs_.SealRetired();
 }
@@ -74,6 +84,7 @@ Status OpenFile::Store(uint64_t offset, ByteView bytes) {
 }
 
 Status OpenFile::MakeRoomForExtents() {
+  PCACHE_TRY(SettleEarlierChanges());
   std::vector<ByteRange> ranges;
   {
     const std::scoped_lock lock(mutex_);
@@ -98,7 +109,9 @@ Status OpenFile::MakeRoomForExtents() {
 Status OpenFile::Resize(uint64_t size, bool may_shrink) {
   PCACHE_TRY(CheckFileSize(size, 0));
   PCACHE_TRY(Revalidate());
-  const std::scoped_lock lock(write_mutex_, mutex_);
+  const std::scoped_lock writing(write_mutex_);
+  PCACHE_TRY(SettleEarlierChanges());
+  const std::scoped_lock lock(mutex_);
   if (!may_shrink && size <= size_) return {};
   Changes& changes = BeginChange();
   changes.mtime_ns = SystemClock().NowNs();
@@ -131,6 +144,8 @@ Status OpenFile::CommitChanges(Commit level) {
     PCACHE_TRY(Revalidate());
   }
   const std::scoped_lock writing(write_mutex_);
+  // Another handle's close may have committed our writes, and be waiting for the origin.
+  if (level == Commit::kClosed && short_of_copies_) awaiting_close_ = true;
   return CommitLocked(level);
 }
 
@@ -145,75 +160,150 @@ void OpenFile::CommitIfOlder(Duration age) {
   if (writing) std::ignore = CommitLocked(Commit::kVisible);
 }
 
+// Comes before every change and commit.
+Status OpenFile::SettleEarlierChanges() {
+  if (unsettled_) return SendUnsettled();
+  if (!changes_ || changes_->lease == services_.session.lease()) return {};
+  auto ended =
+      Fail(Code::kLeaseExpired, "this client was silent for too long, and its lease ended");
+  Lose(ended.error());
+  return ended;
+}
+
 Status OpenFile::CommitLocked(Commit level) {
   const bool durable = level == Commit::kDurable;
   const bool closing = level == Commit::kClosed;
+  PCACHE_TRY(SettleEarlierChanges());
   if (!changes_ && !durable && !(closing && awaiting_close_)) return {};
-  if (services_.session.link().read_only()) return {};
+  if (!changes_ && services_.session.read_only()) return {};
+  const std::set<BlobId> flushed = PCACHE_TRY(Flush(level));
 
-  pb::CommitWritesRequest request;
-  pb::FlushBlobsRequest flush;
+  pb::CommitWritesRequest& request = unsettled_.emplace();
   {
     const std::scoped_lock lock(mutex_);
     *request.mutable_node() = ToWire(ref_);
     request.set_base(node_->inode.content().base().id());
-    std::set<BlobId> blobs;
-    if (changes_) {
-      if (changes_->truncate) request.set_truncate(*changes_->truncate);
-      request.set_min_size(changes_->min_size);
-      request.set_mtime_ns(changes_->mtime_ns);
-      for (const Extent& extent : changes_->extents.All()) {
-        *request.add_extents() = rpc::ToWire(extent);
-        if (extent.blob) blobs.insert(extent.blob);
-      }
-    }
-    if (durable) {
-      for (const Extent& extent : extents_.All()) {
-        if (extent.dirty) blobs.insert(extent.blob);
-      }
-    }
-    for (const BlobId blob : blobs) flush.add_ids(blob.bytes());
   }
-  flush.set_durable(durable);
-  if (!flush.ids().empty()) PCACHE_TRY(services_.worker.Call(rpc::kFlushBlobs, flush));
-
-  if (durable) *request.mutable_synced() = flush.ids();
+  if (changes_) {
+    if (changes_->truncate) request.set_truncate(*changes_->truncate);
+    request.set_min_size(changes_->min_size);
+    request.set_mtime_ns(changes_->mtime_ns);
+    for (const Extent& extent : changes_->extents.All())
+      *request.add_extents() = rpc::ToWire(extent);
+  }
+  for (const BlobId blob : flushed) {
+    if (durable) request.add_synced(blob.bytes());
+  }
   request.set_durable(durable);
   request.set_closed(closing);
-  request.set_urgent(level != Commit::kVisible && services_.session.link().write_through());
-  const bool changed = changes_.has_value();
-  PCACHE_TRY(Send(std::move(request), changed ? changes_->lease : services_.session.lease()));
-  awaiting_close_ = !closing && (awaiting_close_ || changed);
+  request.set_urgent(level != Commit::kVisible &&
+                     (short_of_copies_ || services_.session.write_through()));
+  *request.mutable_caller() =
+      services_.session.Reserve(changes_ ? changes_->lease : services_.session.lease());
+  return SendUnsettled();
+}
+
+// Returns the blobs that it flushed.
+Result<std::set<BlobId>> OpenFile::Flush(Commit level) {
+  pb::FlushBlobsRequest flush = PlanFlush(level);
+  bool now_short = false;
+  for (int attempt = 1; !flush.ids().empty(); ++attempt) {
+    Result<pb::FlushBlobsReply> flushed = services_.worker.Call(rpc::kFlushBlobs, flush);
+    if (flushed) {
+      now_short = flushed->short_of_copies();
+      break;
+    }
+    const bool refused = Is(flushed, Code::kNoSpace) && services_.session.in_cluster();
+    if (!refused && !Is(flushed, Code::kNotCached)) return std::unexpected(flushed.error());
+    // Bytes that were committed earlier may have been persisted and evicted since.
+    if (level != Commit::kVisible && attempt < kMaxFlushAttempts) {
+      PCACHE_TRY(services_.metadata.CatchUp());
+      PCACHE_TRY(Revalidate());
+      const pb::FlushBlobsRequest failed = std::exchange(flush, PlanFlush(level));
+      if (flush.SerializeAsString() != failed.SerializeAsString()) continue;
+    }
+    const Error lost{refused ? Code::kNoSpace : Code::kIo, flushed.error().message};
+    // Otherwise it may be older bytes that are gone. The next periodic commit finds out.
+    if (level == Commit::kVisible) Lose(lost);
+    return std::unexpected(lost);
+  }
+  if (now_short || level != Commit::kVisible) short_of_copies_ = now_short;
+  std::set<BlobId> blobs;
+  for (const std::string& id : flush.ids()) blobs.insert(BlobId::FromBytes(id));
+  if (level == Commit::kVisible) {
+    unclosed_.insert(blobs.begin(), blobs.end());
+  } else {
+    unclosed_.clear();
+  }
+  return blobs;
+}
+
+// A close vouches for what was committed along the way too, since a holder may have died.
+pb::FlushBlobsRequest OpenFile::PlanFlush(Commit level) {
+  pb::FlushBlobsRequest flush;
+  flush.set_durable(level == Commit::kDurable);
+  std::vector<Extent> extents;
+  if (changes_) extents = changes_->extents.All();
+  const std::scoped_lock lock(mutex_);
+  const bool everything = level == Commit::kDurable || short_of_copies_;
+  if (level != Commit::kVisible && (everything || !unclosed_.empty())) {
+    std::ranges::copy_if(extents_.All(), std::back_inserter(extents), [&](const Extent& extent) {
+      return extent.dirty && (everything || unclosed_.contains(extent.blob));
+    });
+  }
+  std::set<BlobId> blobs;
+  for (const Extent& extent : extents) {
+    if (!extent.blob) continue;
+    if (blobs.insert(extent.blob).second) flush.add_ids(extent.blob.bytes());
+    if (!services_.session.in_cluster()) continue;
+    pb::FlushBlobsRequest::Range& range = *flush.add_ranges();
+    range.set_id(extent.blob.bytes());
+    range.set_offset(extent.blob_offset);
+    range.set_length(extent.length);
+    range.set_grant(WriterOf(extent.blob) == services_.session.lease()
+                        ? services_.session.grant()
+                        : std::string(rpc::GrantIn(node_->inode.content(), extent.blob)));
+  }
+  return flush;
+}
+
+Status OpenFile::SendUnsettled() {
+  const Result<Snapshot> node =
+      services_.metadata.Accept(services_.session.SendReserved(rpc::kCommitWrites, *unsettled_));
+  if (!node && changes_ && !IsRefusal(node.error().code)) return std::unexpected(node.error());
+  const bool closed = unsettled_->closed();
+  services_.session.Free(unsettled_->caller(), node.has_value());
+  unsettled_.reset();
+  if (!node) {
+    if (changes_) Lose(node.error());
+    return std::unexpected(node.error());
+  }
+  awaiting_close_ = !closed && (awaiting_close_ || changes_);
+  {
+    const std::scoped_lock lock(mutex_);
+    changes_.reset();
+    replaced_ = replaced_ && (*node)->attributes.outside_version != 0;
+    AdoptLocked(*node);
+    Rebuild();
+    blobs_.RetireWasteful(extents_);
+  }
   blobs_.SealRetired();
   return {};
 }
 
-Status OpenFile::Send(pb::CommitWritesRequest request, LeaseId lease) {
-  const Result<Snapshot> node = services_.metadata.Accept(
-      services_.session.Send(rpc::kCommitWrites, std::move(request), lease));
-  if (!node) {
-    const Code code = node.error().code;
-    const bool final =
-        code == Code::kLeaseExpired || code == Code::kStale || code == Code::kTooLarge;
-    if (final && changes_) Lose(node.error());
-    return std::unexpected(node.error());
-  }
-  const std::scoped_lock lock(mutex_);
-  changes_.reset();
-  replaced_ = replaced_ && (*node)->attributes.outside_version != 0;
-  AdoptLocked(*node);
-  Rebuild();
-  blobs_.RetireWasteful(extents_);
-  return {};
-}
-
 void OpenFile::Lose(const Error& cause) {
-  const std::scoped_lock lock(mutex_);
-  LogError("writes to '{}' were lost: {}", ref_.name, cause.message);
-  losses_ = {losses_.first + 1, Wrap(cause, "earlier writes were lost").error()};
-  changes_.reset();
-  Rebuild();
+  {
+    const std::scoped_lock lock(mutex_);
+    LogError("writes to '{}' were lost: {}", ref_.name, cause.message);
+    losses_ = {losses_.first + 1, Wrap(cause, "earlier writes were lost").error()};
+    changes_.reset();
+    Rebuild();
+  }
   blobs_.RetireAll();
+  if (!unsettled_) return;
+  services_.session.Free(unsettled_->caller(), false);
+  unsettled_.reset();
+  blobs_.AbandonAll();
 }
 
 std::pair<uint64_t, Error> OpenFile::losses() const {
@@ -221,9 +311,15 @@ std::pair<uint64_t, Error> OpenFile::losses() const {
   return losses_;
 }
 
-Status OpenFile::AwaitUpload() {
+Status OpenFile::AwaitOriginIfNeeded() {
+  const bool short_of_copies = short_of_copies_;
+  if (!short_of_copies && !services_.session.write_through()) return {};
   PCACHE_TRY(Revalidate());
-  return AwaitPersisted(services_.session, ref(), false);
+  if (PCACHE_TRY(AwaitPersisted(services_.session, ref(), false)) || !short_of_copies) return {};
+  return Fail(Code::kIo,
+              "too few workers took copies of '{}', and it is cache-only; start another worker, "
+              "or lower the link's --copies",
+              ref().name);
 }
 
 }  // namespace pcache::client

@@ -12,7 +12,6 @@ class Handle final : public File {
         file_(std::move(file)),
         reader_(services.worker, services.max_ahead_bytes, false),
         writable_(access == Access::kReadWrite),
-        write_through_(services.session.link().write_through()),
         losses_at_open_(file_->losses().first) {
     if (writable_) file_->AddWriter(created);
   }
@@ -80,21 +79,20 @@ class Handle final : public File {
     PCACHE_TRY(CheckNoLoss());
     PCACHE_TRY(file_->CommitChanges(level));
     PCACHE_TRY(CheckNoLoss());
-    return write_through_ ? file_->AwaitUpload() : Status();
+    return file_->AwaitOriginIfNeeded();
   }
 
   OpenFiles& table_;
   const std::shared_ptr<OpenFile> file_;
   Reader reader_;
   const bool writable_;
-  const bool write_through_;
   const uint64_t losses_at_open_;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<File>> OpenFiles::Open(const NodeRef& ref, Access access, bool created) {
-  if (access == Access::kReadWrite && services_.session.link().read_only()) {
+  if (access == Access::kReadWrite && services_.session.read_only()) {
     return Fail(Code::kReadOnly, "the link is read-only");
   }
   {

@@ -1,5 +1,6 @@
 #include "client/release.h"
 
+#include "rpc/holding_methods.h"
 #include "rpc/upkeep_methods.h"
 #include "rpc/worker_methods.h"
 
@@ -26,6 +27,18 @@ Result<StillDirty> ReleasePersistedBlobs(rpc::Channel& master, rpc::Channel& wor
     left.blobs += dirty.items_size() - release.clean_size();
     list.set_after(dirty.items().rbegin()->id());
   }
+}
+
+Status ReleasePersistedNow(Session& session, rpc::Channel& worker) {
+  if (!session.in_cluster()) {
+    PCACHE_TRY(ReleasePersistedBlobs(session.master(), worker));
+    return {};
+  }
+  pb::LeaseClaim claim;
+  claim.set_lease(session.lease());
+  claim.set_grant(session.grant());
+  PCACHE_TRY(worker.Call(rpc::kReleasePersisted, claim));
+  return {};
 }
 
 }  // namespace pcache::client

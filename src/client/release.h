@@ -1,6 +1,6 @@
 #pragma once
 
-#include "rpc/channel.h"
+#include "client/session.h"
 
 namespace pcache::client {
 
@@ -12,5 +12,8 @@ struct StillDirty {
 // Tells the worker which of its dirty blobs are no longer anyone's only copy, so that it may evict
 // them.
 [[nodiscard]] Result<StillDirty> ReleasePersistedBlobs(rpc::Channel& master, rpc::Channel& worker);
+
+// The same for the session's link, on one node or in a cluster, whose workers ask for themselves.
+[[nodiscard]] Status ReleasePersistedNow(Session& session, rpc::Channel& worker);
 
 }  // namespace pcache::client

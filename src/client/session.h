@@ -1,38 +1,69 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <vector>
 
 #include "base/clock.h"
 #include "base/ids.h"
+#include "client/blob_ledger.h"
 #include "rpc/master_methods.h"
 
 namespace pcache::client {
 
-// A client's standing with the master: its lease, and the ids that make its requests safe to
-// repeat. Thread-safe.
+// A client's standing with the master: its lease, the blobs that it writes under it, and the ids
+// that make its requests safe to repeat. Thread-safe.
 class Session {
  public:
-  Session(rpc::Channel& master, const pb::OpenLeaseReply& opened);
+  // `home` is the worker on this node, in a cluster.
+  Session(rpc::Channel& master, const pb::OpenLeaseReply& opened, WorkerId home);
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
   [[nodiscard]] rpc::Channel& master() const { return master_; }
+  // As it was at first. The next two follow its changes.
   [[nodiscard]] const pb::Link& link() const { return link_; }
+  [[nodiscard]] bool read_only() const { return read_only_; }
+  [[nodiscard]] bool write_through() const { return write_through_; }
+  [[nodiscard]] bool in_cluster() const { return link_.number() != 0; }
   [[nodiscard]] Duration ttl() const { return ttl_; }
   [[nodiscard]] LeaseId lease() const { return lease_; }
+  // What lets a key write under the lease.
+  [[nodiscard]] std::string grant() const;
+  [[nodiscard]] BlobLedger& blobs() { return blobs_; }
+
+  // False if the master may have ended it.
+  [[nodiscard]] bool IsSureOf(LeaseId lease) const;
+  // Whether a cluster's workers are keeping blobs only because the master has not heard from us.
+  [[nodiscard]] bool has_news() const { return in_cluster() && blobs_.finished() > reported_; }
 
   // Takes a new lease if the old one has ended. Whatever belonged to that one stays lost.
   [[nodiscard]] Status Renew(Revision seen, const std::vector<Ino>& held);
 
-  // Sends a change under `lease`, and again with the same id while its fate is unknown.
+  // An id for one change. However often it is sent with that, it takes effect at most once.
+  [[nodiscard]] pb::Caller Reserve(LeaseId lease);
+  // Gives the id back. Unless the change `succeeded`, a copy of it may still be on its way; the
+  // master then refuses that from before it hears of any blob that is finished later.
+  void Free(const pb::Caller& caller, bool succeeded);
+
+  // Sends a change whose id is reserved.
+  template <typename Request, typename Reply>
+  [[nodiscard]] Result<Reply> SendReserved(rpc::Method<Request, Reply> method,
+                                           const Request& request) {
+    Reply reply;
+    PCACHE_TRY(Invoke(method.id, request, reply));
+    return reply;
+  }
+
+  // Sends a change under `lease`.
   template <typename Request, typename Reply>
   [[nodiscard]] Result<Reply> Send(rpc::Method<Request, Reply> method, Request request,
                                    LeaseId lease) {
-    Reply reply;
-    PCACHE_TRY(Invoke(method.id, request, *request.mutable_caller(), lease, reply));
+    *request.mutable_caller() = Reserve(lease);
+    Result<Reply> reply = SendReserved(method, request);
+    Free(request.caller(), reply.has_value());
     return reply;
   }
 
@@ -47,20 +78,28 @@ class Session {
   }
 
  private:
-  Status Invoke(uint32_t method, const rpc::Message& request, pb::Caller& caller, LeaseId lease,
-                rpc::Message& reply);
+  Status Invoke(uint32_t method, const rpc::Message& request, rpc::Message& reply);
   Status Replace(LeaseId ended);
+  // Needs mutex_.
+  void Adopt(const pb::Link& link, const std::string& grant, Instant asked);
 
   rpc::Channel& master_;
   const pb::Link link_;
   const Duration ttl_;
-  std::atomic<LeaseId> lease_;
+  BlobLedger blobs_;
+  std::atomic<LeaseId> lease_;  // Changed under both locks.
+  std::atomic<bool> read_only_;
+  std::atomic<bool> write_through_;
+  std::atomic<uint64_t> reported_ = 0;  // How many finished blobs the master knows of.
   std::mutex replace_mutex_;
 
-  std::mutex slots_mutex_;  // Guards the three below.
+  mutable std::mutex mutex_;  // Taken after replace_mutex_. Guards everything below.
+  std::string grant_;
+  Instant sure_until_;
   std::vector<uint32_t> free_slots_;
   uint32_t slots_ = 0;
   uint64_t sequence_ = 0;
+  std::map<uint32_t, uint64_t> fences_;  // By slot, until the master has them.
 };
 
 }  // namespace pcache::client

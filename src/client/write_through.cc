@@ -10,7 +10,7 @@ constexpr Duration kFailingUploadPatience = 30s;
 
 }  // namespace
 
-Status AwaitPersisted(Session& session, const NodeRef& node, bool is_directory) {
+Result<bool> AwaitPersisted(Session& session, const NodeRef& node, bool is_directory) {
   pb::BacklogRequest request;
   *request.mutable_node() = ToWire(node);
   request.set_bytes_only(true);
@@ -20,7 +20,7 @@ Status AwaitPersisted(Session& session, const NodeRef& node, bool is_directory) 
   for (Duration pause = 1ms;; pause = std::min<Duration>(pause + (pause / 4), 50ms)) {
     const pb::Backlog backlog = PCACHE_TRY(session.master().Call(rpc::kBacklog, request));
     request.set_barrier(backlog.barrier());
-    if (backlog.operations() == 0 && backlog.withheld() == 0) return {};
+    if (backlog.operations() == 0 && backlog.withheld() == 0) return backlog.cache_only() == 0;
     if (backlog.failing() == 0) last_healthy = Now();
     if (backlog.withheld() > 0 || Now() - last_healthy > kFailingUploadPatience) {
       return Fail(Code::kIo, "{} is held here, but has not reached the origin: {}",

@@ -71,7 +71,8 @@ class CopyMaker {
         ask(id, {i, true});
         if (worker->drain() == pb::Worker::SERVING) counted.push_back(id);
       }
-      if (counted.size() >= stripe.copies || progress_[i].fruitless >= kMaxFruitlessCopies) continue;
+      if (counted.size() >= stripe.copies || progress_[i].fruitless >= kMaxFruitlessCopies)
+        continue;
       std::vector<WorkerId> excluded = progress_[i].refused;
       excluded.insert(excluded.end(), failed_.begin(), failed_.end());
       for (const WorkerId id : ChooseAnswering(view_, *map, stripe.blob, stripe.index, counted,

@@ -20,6 +20,17 @@ Status EndLease(Context& context, LeaseId lease) {
   return DeleteAll(context.store, keys::Of(keys::Table::kReceipt, lease));
 }
 
+// A receipt for a request that was never made refuses the earlier ones in its slot.
+Status Fence(Transaction& txn, LeaseId lease, const pb::Caller& fence) {
+  const std::string key = keys::Of(keys::Table::kReceipt, lease, BigEndian(fence.slot()));
+  const auto last = PCACHE_TRY(txn.Get<pb::Receipt>(key));
+  if (last && last->sequence() >= fence.sequence()) return {};
+  pb::Receipt receipt;
+  receipt.set_sequence(fence.sequence());
+  txn.Put(key, receipt);
+  return {};
+}
+
 }  // namespace
 
 Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& /*request*/) {
@@ -48,6 +59,9 @@ Result<pb::RenewLeaseReply> RenewLease(Context& context, const pb::RenewLeaseReq
     *state.mutable_held() = request.held();
     *state.mutable_blobs() = request.blobs();
     tree.txn().Put(keys::LeaseState(request.lease()), state);
+    for (const pb::Caller& fence : request.fences()) {
+      PCACHE_TRY(Fence(tree.txn(), request.lease(), fence));
+    }
     return {};
   }));
   pb::RenewLeaseReply reply;

@@ -217,17 +217,23 @@ Volume* Cache::DiskForWriting(BlobId id) {
   return home != nullptr && home->RoomFor(Arrival::kWritten) >= most_room / 4 * 3 ? home : roomiest;
 }
 
-Status Cache::Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease) {
+Status Cache::Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease, bool impatient) {
+  const Duration patience = impatient ? Duration() : options_.space_patience;
   Volume* volume = DiskForWriting(id);
-  Status appended = volume->Append(id, offset, bytes, lease);
+  Status appended = volume->Append(id, offset, bytes, lease, patience);
   // A blob that has not begun can begin elsewhere.
   for (const Member& member : disks()) {
     if (offset > 0 || !Is(appended, Code::kIo)) break;
     if (member.volume.get() != volume && member.volume->healthy()) {
-      appended = member.volume->Append(id, offset, bytes, lease);
+      appended = member.volume->Append(id, offset, bytes, lease, patience);
     }
   }
   return appended;
+}
+
+Status Cache::Reopen(BlobId id, LeaseId lease, bool drop_damaged) {
+  for (const Member& member : disks()) PCACHE_TRY(member.volume->Reopen(id, lease, drop_damaged));
+  return {};
 }
 
 Status Cache::Flush(std::span<const BlobId> ids, bool durable) {
@@ -341,6 +347,13 @@ std::vector<Volume::DirtyBlob> Cache::ListDirty(BlobId after, size_t limit) {
   std::ranges::sort(all, {}, &Volume::DirtyBlob::id);
   all.resize(std::min(all.size(), limit));
   return all;
+}
+
+std::optional<Volume::DirtyBlob> Cache::FindDirty(BlobId id) {
+  for (const Member& member : disks()) {
+    if (auto found = member.volume->FindDirty(id)) return found;
+  }
+  return std::nullopt;
 }
 
 pb::WorkerStatus Cache::Describe() {

@@ -32,7 +32,9 @@ class Cache {
   // The disk that has the blob, or should get it; null if all are set aside.
   [[nodiscard]] Volume* HomeOf(BlobId id);
 
-  [[nodiscard]] Status Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease);
+  [[nodiscard]] Status Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease,
+                              bool impatient);
+  [[nodiscard]] Status Reopen(BlobId id, LeaseId lease, bool drop_damaged);
   [[nodiscard]] Status Flush(std::span<const BlobId> ids, bool durable);
   void Seal(std::span<const BlobId> ids);
   void Release(std::span<const BlobId> clean, std::span<const BlobId> dead);
@@ -49,6 +51,7 @@ class Cache {
 
   [[nodiscard]] Result<pb::StatBlobsReply::State> Stat(BlobId id, ByteRange range);
   [[nodiscard]] std::vector<Volume::DirtyBlob> ListDirty(BlobId after, size_t limit);
+  [[nodiscard]] std::optional<Volume::DirtyBlob> FindDirty(BlobId id);
   // Fills in everything but the counts of reads and fetches.
   [[nodiscard]] pb::WorkerStatus Describe();
 

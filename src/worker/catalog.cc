@@ -245,6 +245,14 @@ void Catalog::MakeClean(Blob& blob) {
   UpdateHold(blob, Arrival::kWritten);
 }
 
+void Catalog::MakeDirty(Blob& blob, LeaseId lease) {
+  blob.dirty = true;
+  dirty_[blob.id] = {.lease = lease, .durable = blob.unsynced ? Prefix() : WholeOf(blob)};
+  dirty_bytes_ += blob.present_bytes();
+  Record(blob);
+  UpdateHold(blob);
+}
+
 void Catalog::SetPinned(Blob& blob, bool pinned) {
   if (blob.pinned == pinned) return;
   blob.pinned = pinned;

@@ -74,6 +74,8 @@ class Catalog {
   // Points a small dirty blob at a copy of it. The caller frees the old place.
   void MoveToOwnFile(Blob& blob, DataFile& file);
   void MakeClean(Blob& blob);
+  // For a clean blob that has all its blocks.
+  void MakeDirty(Blob& blob, LeaseId lease);
   void SetPinned(Blob& blob, bool pinned);
   // For the chunks in `range`. A file that has been lent goes whole, so it has one tenure.
   void SetTenure(Blob& blob, ByteRange range, Tenure tenure);

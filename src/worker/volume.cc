@@ -270,9 +270,21 @@ std::vector<Volume::DirtyBlob> Volume::ListDirty(BlobId after, size_t limit) {
   std::vector<DirtyBlob> blobs;
   for (auto entry = catalog_.dirty().upper_bound(after);
        entry != catalog_.dirty().end() && blobs.size() < limit; ++entry) {
-    blobs.push_back({entry->first, entry->second.lease, catalog_.Find(entry->first)->damaged});
+    blobs.push_back(DescribeDirty(entry->first, entry->second));
   }
   return blobs;
+}
+
+std::optional<Volume::DirtyBlob> Volume::FindDirty(BlobId id) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = catalog_.dirty().find(id);
+  if (found == catalog_.dirty().end()) return std::nullopt;
+  return DescribeDirty(id, found->second);
+}
+
+Volume::DirtyBlob Volume::DescribeDirty(BlobId id, const DirtyState& state) {
+  const Blob& blob = *catalog_.Find(id);
+  return {id, state.lease, blob.damaged, blob.length, !healthy()};
 }
 
 std::optional<Volume::Holding> Volume::Find(BlobId id) {

@@ -46,6 +46,8 @@ class Volume {
     BlobId id;
     LeaseId lease = 0;
     bool damaged = false;
+    uint64_t length = 0;
+    bool set_aside = false;
   };
   struct Loan {
     BlobId id;
@@ -102,13 +104,16 @@ class Volume {
   void Advance(uint64_t bytes);
 
   // These follow proto/worker.proto. Blobs that are elsewhere are skipped.
-  [[nodiscard]] Status Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease);
+  [[nodiscard]] Status Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease,
+                              Duration patience);
+  [[nodiscard]] Status Reopen(BlobId id, LeaseId lease, bool drop_damaged);
   [[nodiscard]] Status Flush(std::span<const BlobId> ids, bool durable);
   void Seal(std::span<const BlobId> ids);
   void Release(std::span<const BlobId> clean, std::span<const BlobId> dead);
   uint64_t Evict(std::span<const BlobId> ids);
   void UpdatePins(std::span<const BlobId> ids);
   [[nodiscard]] std::vector<DirtyBlob> ListDirty(BlobId after, size_t limit);
+  [[nodiscard]] std::optional<DirtyBlob> FindDirty(BlobId id);
 
   // Fails with kNotCached, or with kWouldBlock if the blob only needs verifying first.
   [[nodiscard]] Result<Loan> Borrow(BlobId id, uint64_t size);
@@ -134,6 +139,7 @@ class Volume {
   struct AppendPlan;
 
   // volume.cc
+  [[nodiscard]] DirtyBlob DescribeDirty(BlobId id, const DirtyState& state);
   [[nodiscard]] uint64_t UsedBytes() const;
   [[nodiscard]] Status MakeRoom(Lock& lock, uint64_t bytes);
   void CollectGarbage(Lock& lock);
@@ -160,6 +166,7 @@ class Volume {
                                  ByteView bytes, Arrival arrival, Tenure tenure);
 
   // volume_append.cc
+  [[nodiscard]] Status AwaitTurn(Lock& lock, BlobId id);
   [[nodiscard]] Status AppendOnce(Lock& lock, BlobId id, uint64_t offset, ByteView bytes,
                                   LeaseId lease);
   [[nodiscard]] Status WriteAppend(Lock& lock, const AppendPlan& plan, ByteView bytes);

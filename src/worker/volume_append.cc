@@ -35,11 +35,31 @@ struct Volume::AppendPlan {
   Prefix before;
 };
 
-Status Volume::Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease) {
+// A retry can overtake the call that it repeats, and a repair can meet a writer.
+Status Volume::AwaitTurn(Lock& lock, BlobId id) {
+  return WaitUntil(changed_, lock, Instant::max(),
+                   [&] { return std::ranges::count(appending_, id) == 0; });
+}
+
+Status Volume::Reopen(BlobId id, LeaseId lease, bool drop_damaged) {
   Lock lock(mutex_);
-  // A retry can overtake the call that it repeats.
-  PCACHE_TRY(WaitUntil(changed_, lock, Instant::max(),
-                       [&] { return std::ranges::count(appending_, id) == 0; }));
+  PCACHE_TRY(AwaitTurn(lock, id));
+  Blob* blob = catalog_.Find(id);
+  if (blob == nullptr) return {};
+  if (blob->dirty && !(blob->damaged && drop_damaged)) {
+    catalog_.dirty().at(id).lease = lease;
+  } else if (!blob->dirty && !blob->suspect && blob->present_bytes() == blob->length && healthy()) {
+    catalog_.MakeDirty(*blob, lease);
+  } else {
+    catalog_.Drop(*blob);
+  }
+  return {};
+}
+
+Status Volume::Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease,
+                      Duration patience) {
+  Lock lock(mutex_);
+  PCACHE_TRY(AwaitTurn(lock, id));
   appending_.push_back(id);
   Instant deadline = Instant::max();
   Status outcome;
@@ -47,7 +67,7 @@ Status Volume::Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease)
     outcome = AppendOnce(lock, id, offset, bytes, lease);
     const bool may_pass = Is(outcome, Code::kNoSpace) || (Is(outcome, Code::kIo) && !healthy());
     if (!may_pass) break;
-    deadline = std::min(deadline, Now() + options_.space_patience);
+    deadline = std::min(deadline, Now() + patience);
     if (Now() >= deadline) break;
     if (Cancelled()) {
       outcome = Fail(Code::kInterrupted, "interrupted");
@@ -80,10 +100,11 @@ Status Volume::AppendOnce(Lock& lock, BlobId id, uint64_t offset, ByteView bytes
   if (!blob->dirty || catalog_.dirty().at(id).lease == 0) {
     return Fail(Code::kConflict, "blob {} is sealed", id.hex());
   }
-  if (offset != blob->length) {
+  if (offset > blob->length) {
     return Fail(Code::kInvalid, "cannot append at byte {} of blob {}, which has {}", offset,
                 id.hex(), blob->length);
   }
+  bytes = bytes.subspan(blob->length - offset);
   if (blob->in_segment() &&
       (end >= kLargeBlobBytes || !catalog_.ExtendSmall(*blob, bytes.size()))) {
     PCACHE_TRY(MoveToOwnFile(lock, id));

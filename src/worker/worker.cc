@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "rpc/holding_methods.h"
 #include "rpc/worker_methods.h"
 #include "worker/disk.h"
 #include "worker/local.h"
@@ -51,6 +52,8 @@ class Service final : public Local {
     handle(rpc::kEvictBlobs, &Service::Evict);
     handle(rpc::kPinBlobs, &Service::Pin);
     handle(rpc::kListDirty, &Service::ListDirty);
+    handle(rpc::kStatDirty, &Service::StatDirty);
+    handle(rpc::kReopenBlob, &Service::Reopen);
     handle(rpc::kReleaseBlobs, &Service::Release);
     handle(rpc::kWorkerStatus, &Service::Describe);
   }
@@ -101,7 +104,8 @@ class Service final : public Local {
     const BlobId id = PCACHE_TRY(ParseId(request.id()));
     PCACHE_TRY(CheckExtent(request.offset(), payload.request.size()));
     if (payload.request.empty()) return {};
-    PCACHE_TRY(cache_.Append(id, request.offset(), payload.request, request.lease()));
+    PCACHE_TRY(
+        cache_.Append(id, request.offset(), payload.request, request.lease(), request.impatient()));
     return {};
   }
 
@@ -156,12 +160,32 @@ class Service final : public Local {
         request.limit() == 0 ? kMaxDirtyPage : std::min<size_t>(request.limit(), kMaxDirtyPage);
     pb::ListDirtyReply reply;
     for (const auto& blob : cache_.ListDirty(BlobId::FromBytes(request.after()), limit)) {
-      pb::ListDirtyReply::Item& item = *reply.add_items();
-      item.set_id(blob.id.bytes());
-      item.set_lease(blob.lease);
-      item.set_damaged(blob.damaged);
+      AddDirtyItem(reply, blob);
     }
     return reply;
+  }
+
+  Result<pb::ListDirtyReply> StatDirty(const pb::BlobIds& request) {
+    pb::ListDirtyReply reply;
+    for (const std::string& id : request.ids()) {
+      if (const auto blob = cache_.FindDirty(PCACHE_TRY(ParseId(id)))) AddDirtyItem(reply, *blob);
+    }
+    return reply;
+  }
+
+  static void AddDirtyItem(pb::ListDirtyReply& reply, const Volume::DirtyBlob& blob) {
+    pb::ListDirtyReply::Item& item = *reply.add_items();
+    item.set_id(blob.id.bytes());
+    item.set_lease(blob.lease);
+    item.set_damaged(blob.damaged);
+    item.set_length(blob.length);
+    item.set_set_aside(blob.set_aside);
+  }
+
+  Result<pb::Empty> Reopen(const pb::ReopenBlobRequest& request) {
+    const BlobId id = PCACHE_TRY(ParseId(request.id()));
+    PCACHE_TRY(cache_.Reopen(id, request.lease(), request.drop_damaged()));
+    return pb::Empty();
   }
 
   Result<pb::Empty> Release(const pb::ReleaseBlobsRequest& request) {

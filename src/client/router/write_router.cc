@@ -19,7 +19,10 @@ constexpr Duration kPauseForHolders = 200ms;
 class WriteRouter::Parts {
  public:
   Parts(cluster::View& view, WorkerId home, uint64_t window_bytes, Duration patience)
-      : view_(view), home_(home), patience_(patience), window_(view, home, window_bytes, patience) {}
+      : view_(view),
+        home_(home),
+        patience_(patience),
+        window_(view, home, window_bytes, patience) {}
 
   WriteWindow& window() { return window_; }
 
@@ -54,7 +57,8 @@ class WriteRouter::Parts {
         reply.set_short_of_copies(true);
       }
       if (stripes.empty()) return reply;
-      const cluster::DirtyStripe& worst = *std::ranges::max_element(stripes, {}, &cluster::DirtyStripe::fate);
+      const cluster::DirtyStripe& worst =
+          *std::ranges::max_element(stripes, {}, &cluster::DirtyStripe::fate);
       if (worst.fate == Fate::kNowhere || Now() >= deadline) {
         return Fail(Code::kNotCached, "no worker that answers has stripe {} of blob {} ({})",
                     worst.index, worst.blob.hex(), worst.trouble);
@@ -127,10 +131,14 @@ class WriteRouter::Parts {
       const BlobId id = BlobId::FromBytes(range.id());
       PCACHE_TRY(CheckRange(id, {range.offset(), range.length()}));
       if (blobs.empty() || blobs.back() != id) blobs.push_back(id);
-      cluster::ForEachStripeIn({range.offset(), range.length()}, [&](uint32_t index, uint32_t reach) {
-        cluster::DirtyStripe& stripe = touched[{id, index}];
-        stripe = {.blob = id, .index = index, .length = std::max(stripe.length, reach), .grant = range.grant()};
-      });
+      cluster::ForEachStripeIn({range.offset(), range.length()},
+                               [&](uint32_t index, uint32_t reach) {
+                                 cluster::DirtyStripe& stripe = touched[{id, index}];
+                                 stripe = {.blob = id,
+                                           .index = index,
+                                           .length = std::max(stripe.length, reach),
+                                           .grant = range.grant()};
+                               });
     }
     PCACHE_TRY(window_.Push(blobs));
 
@@ -163,7 +171,8 @@ WriteRouter::WriteRouter(cluster::View& view, WorkerId home, uint64_t window_byt
   dispatcher.Handle(rpc::kAppendBlob, std::bind_front(&Parts::Append, parts_.get()));
   dispatcher.Handle(rpc::kFlushBlobs, std::bind_front(&Parts::Flush, parts_.get()));
   dispatcher.Handle(rpc::kSealBlobs, std::bind_front(&Parts::Seal, parts_.get()));
-  dispatcher.Handle(rpc::kReleasePersisted, std::bind_front(&Parts::ReleasePersisted, parts_.get()));
+  dispatcher.Handle(rpc::kReleasePersisted,
+                    std::bind_front(&Parts::ReleasePersisted, parts_.get()));
 }
 
 WriteRouter::~WriteRouter() = default;

@@ -44,8 +44,8 @@ Status WriteWindow::Add(BlobId id, ByteView bytes, bool at_home) {
   const BlobPtr blob = blobs_.at(id);
   if (at_home) blob->home_length += bytes.size();
   while (!bytes.empty()) {
-    const size_t count = std::min(
-        {bytes.size(), kMaxParcelBytes, kStripeBytes - (blob->length % kStripeBytes)});
+    const size_t count =
+        std::min({bytes.size(), kMaxParcelBytes, kStripeBytes - (blob->length % kStripeBytes)});
     PCACHE_TRY(AddToStripe(lock, id, blob, bytes.first(count), needed));
     bytes = bytes.subspan(count);
   }

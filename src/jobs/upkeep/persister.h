@@ -1,42 +1,45 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <mutex>
-#include <set>
-#include <string>
 
 #include "base/periodic.h"
-#include "base/thread_pool.h"
-#include "client/client.h"
-#include "origin/origin.h"
+#include "proto/upkeep.pb.h"
+#include "rpc/channel.h"
 
 namespace pcache::jobs {
 
-// Brings the origin up to date: goes round the master's queue and runs what is due, in parallel,
-// one piece of work for a key at a time.
+// Brings the origin up to date: goes round one link's queue, and hands out the keys that are due.
+// A key is handed out again in every round, until it is done.
 class Persister {
  public:
-  Persister(client::LinkClient& client, origin::Resolver origins);
+  // Takes one page of keys. Returns false if the origin seems to be down, which ends the round.
+  using HandOut =
+      std::function<Result<bool>(const pb::ListWorkReply& due, Revision uploaded_before)>;
+
+  Persister(rpc::Channel& master, HandOut hand_out);
+
+  // The queue has changed, so the next round should not wait.
+  void NoteChange();
 
  private:
-  void NoteChange();
+  struct Round {
+    bool waiting = false;  // Something is queued.
+    bool origin_down = false;
+    Duration handing_out{};
+  };
+
   Duration Step();
-  Result<bool> Round(Duration& waited);
-  void Persist(const std::string& key, Revision uploaded_before);
+  Result<Round> GoRound();
 
-  client::LinkClient& client_;
-  const origin::Resolver origins_;
+  rpc::Channel& master_;
+  const HandOut hand_out_;
 
-  std::mutex mutex_;  // Guards the two below.
-  std::set<std::string> in_flight_;
-  bool changed_ = true;  // Since the last round began.
+  std::mutex mutex_;
+  bool changed_ = true;  // Since the last round began. Guarded by mutex_.
   std::condition_variable has_changed_;
-  std::atomic<bool> origin_down_ = false;
   Instant next_round_;  // The rounds' own.
-
-  ThreadPool pool_;
-  client::Client::Subscription subscription_;
   Periodic rounds_;
 };
 

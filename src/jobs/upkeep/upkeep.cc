@@ -4,6 +4,7 @@
 #include "client/release.h"
 #include "jobs/upkeep/audit.h"
 #include "jobs/upkeep/persister.h"
+#include "jobs/upkeep/uploader.h"
 #include "rpc/upkeep_methods.h"
 #include "rpc/worker_methods.h"
 
@@ -16,7 +17,16 @@ class StandingJobs final : public Upkeep {
  public:
   StandingJobs(client::LinkClient& client, const origin::Resolver& origins)
       : client_(client),
-        persister_(client, origins),
+        uploader_(client, origins, 0, Uploader::kParallel),
+        persister_(client.master(),
+                   [this](const pb::ListWorkReply& due, Revision uploaded_before) {
+                     return uploader_.Take(due.keys(), uploaded_before);
+                   }),
+        changes_(client.Subscribe([this](const client::Change& change) {
+          using Kind = client::Change::Kind;
+          if (change.kind == Kind::kQueued || change.kind == Kind::kEverything)
+            persister_.NoteChange();
+        })),
         collector_("collect", [this] { return Step(); }) {}
 
  private:
@@ -46,7 +56,9 @@ class StandingJobs final : public Upkeep {
 
   client::LinkClient& client_;
   uint64_t damaged_ = 0;  // Dirty blobs, as of the last audit.
+  Uploader uploader_;
   Persister persister_;
+  client::Client::Subscription changes_;
   Periodic collector_;
 };
 

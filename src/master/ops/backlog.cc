@@ -45,7 +45,11 @@ void AddItem(pb::Backlog& backlog, std::string path, std::string error) {
 
 Status Count(pb::Backlog& backlog, ObstacleFinder& obstacles, std::string_view key,
              const pb::Pending& pending) {
-  if (pending.since() > backlog.barrier() || pending.hold() == pb::Pending::CACHE_ONLY) return {};
+  if (pending.since() > backlog.barrier()) return {};
+  if (pending.hold() == pb::Pending::CACHE_ONLY) {
+    backlog.set_cache_only(backlog.cache_only() + 1);
+    return {};
+  }
   std::string error = pending.error();
   bool withheld = pending.hold() != pb::Pending::NONE;
   if (pending.hold() == pb::Pending::SPARSE) {

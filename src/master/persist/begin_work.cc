@@ -46,6 +46,7 @@ class Planner {
   pb::Pending pending_;
   pb::Work work_;
   Ino sidecar_of_ = 0;
+  bool repeated_ = false;
 };
 
 Result<pb::Work> Planner::Plan() {
@@ -57,6 +58,11 @@ Result<pb::Work> Planner::Plan() {
   if (pending_.lease() != 0 && pending_.lease() != request_.lease() &&
       PCACHE_TRY(tree_.txn().Has(keys::Lease(pending_.lease())))) {
     return work_;
+  }
+  // A master that was paused may come to a request after another has answered its repeat.
+  if (pending_.lease() == request_.lease()) {
+    if (request_.attempt() < pending_.attempt()) return work_;
+    repeated_ = request_.attempt() == pending_.attempt();
   }
 
   auto holder = PCACHE_TRY(tree_.FindRowAt(PathOfKey(key_)));
@@ -201,14 +207,19 @@ void Planner::Claim(pb::Work::Action action) {
   work_.set_action(action);
   work_.set_link(tree_.link().id());
   pending_.set_lease(request_.lease());
+  pending_.set_attempt(request_.attempt());
+  pending_.set_worker(request_.worker());
   tree_.txn().Put(record_key_, pending_);
 }
 
 // Claims the key for work that covers every change so far.
 void Planner::Start(pb::Work::Action action) {
   work_.set_key(IsSidecarKey(key_) ? SidecarObject(key_.substr(0, key_.size() - 1)) : key_);
-  pending_.clear_next_since();
-  pending_.clear_first_ns();
+  // The work that is really done may be the first answer, which covers less.
+  if (!repeated_) {
+    pending_.clear_next_since();
+    pending_.clear_first_ns();
+  }
   Claim(action);
 }
 

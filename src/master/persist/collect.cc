@@ -1,3 +1,6 @@
+#include <algorithm>
+
+#include "base/written_blob.h"
 #include "master/keys.h"
 #include "master/leases.h"
 #include "master/persist/work.h"
@@ -15,12 +18,8 @@ class BlobJudge {
   explicit BlobJudge(Tree& tree) : tree_(tree) {}
 
   Result<bool> IsNeeded(const pb::JudgeBlobsRequest::Item& item) {
-    // A live writer may yet commit any part of its blob; one whose lease has ended never can.
-    if (item.lease() != 0 &&
-        PCACHE_TRY(tree_.txn().Has(keys::Lease(item.lease()), Transaction::Depend::kNo))) {
-      return true;
-    }
     const BlobId blob = BlobId::FromBytes(item.id());
+    if (item.lease() != 0 && PCACHE_TRY(MayYetBeCommitted(blob, item.lease()))) return true;
     bool needed = false;
     PCACHE_TRY(
         tree_.txn().ForEach(keys::BlobUses(blob), [&](const store::Record& note) -> Result<bool> {
@@ -32,6 +31,20 @@ class BlobJudge {
   }
 
  private:
+  // A writer may commit any part of its blob, until it says otherwise or its lease ends.
+  Result<bool> MayYetBeCommitted(BlobId blob, LeaseId lease) {
+    const auto [known, added] = writers_.try_emplace(lease);
+    if (added) {
+      known->second = PCACHE_TRY(
+          tree_.txn().Get<pb::LeaseState>(keys::LeaseState(lease), Transaction::Depend::kNo));
+    }
+    if (!known->second) return false;
+    const pb::BlobsInUse& blobs = known->second->blobs();
+    const bool begun = ((SerialOf(blob) - blobs.first()) & kSerialMask) < blobs.count();
+    return WriterOf(blob) != lease || !begun ||
+           std::ranges::count(blobs.open(), SerialOf(blob)) > 0;
+  }
+
   Result<const std::set<BlobId>*> DirtyBlobsOf(Ino ino) {
     const auto [known, added] = dirty_.try_emplace(ino);
     if (added) {
@@ -44,6 +57,7 @@ class BlobJudge {
   }
 
   Tree& tree_;
+  std::map<LeaseId, std::optional<pb::LeaseState>> writers_;
   std::map<Ino, std::set<BlobId>> dirty_;
 };
 

@@ -6,6 +6,7 @@
 #include "master/keys.h"
 #include "master/listing/lister.h"
 #include "master/ops/names.h"
+#include "master/persist/late_work.h"
 #include "master/persist/queue.h"
 #include "master/persist/rebase.h"
 #include "master/persist/work.h"
@@ -138,6 +139,7 @@ Status Finisher::Stored() {
   const bool unchanged =
       same_file && holder->inode.content().sequence() == intent.content().sequence();
   if (unchanged) {
+    if (pending_.missing()) Retract(tree_, pb::Incident::LOST, PathOfKey(key_));
     tree_.txn().Delete(record_key_);
     return NoteStored(tree_, key_, *holder, request_.version(), pending_.since());
   }
@@ -224,11 +226,17 @@ void Finisher::Failed() {
 
 Result<pb::Empty> FinishWork(Context& context, const pb::FinishWorkRequest& request) {
   const Ino outdated = PCACHE_TRY(Compute<Ino>(context, [&](Tree& tree) -> Result<Ino> {
+    if (request.outcome() == pb::FinishWorkRequest::LATE) {
+      PCACHE_TRY(UndoLateWork(tree, request));
+      return 0;
+    }
     PCACHE_TRY(CheckLease(tree.txn(), request.lease()));
     auto pending = PCACHE_TRY(GetPending(tree, request.key()));
     const bool unclaimed_failure =
         pending && pending->lease() == 0 && request.outcome() == pb::FinishWorkRequest::FAILED;
-    if (!pending || (pending->lease() != request.lease() && !unclaimed_failure)) return 0;
+    const bool claimed =
+        pending && pending->lease() == request.lease() && pending->attempt() == request.attempt();
+    if (!claimed && !unclaimed_failure) return 0;
     Finisher finisher(tree, request, std::move(*pending));
     PCACHE_TRY(finisher.Finish());
     return finisher.outdated();

@@ -43,7 +43,11 @@ Result<pb::ListWorkReply> ListWork(Context& context, const pb::ListWorkRequest& 
     const auto visit = [&](std::string_view key, const pb::Pending& pending) -> Result<bool> {
       if (pending.hold() != pb::Pending::NONE) return true;
       reply.set_waiting(true);
-      if (IsDue(tree, pending, hurry)) reply.add_keys(std::string(key));
+      if (IsDue(tree, pending, hurry)) {
+        reply.add_keys(std::string(key));
+        reply.add_blobs(pending.blob());
+        reply.add_workers(pending.lease() != 0 ? pending.worker() : 0);
+      }
       if (reply.keys_size() == kKeysPerReply) reply.set_next(std::string(key));
       return reply.next().empty();
     };

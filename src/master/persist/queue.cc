@@ -22,6 +22,16 @@ bool IsMostlyHoles(const pb::Content& content) {
   return !already_stored && content.size() - data > std::max(kMaxUnannouncedZeros, data);
 }
 
+// By its longest extent, which is near enough.
+std::string LargestDirtyBlob(const pb::Content& content) {
+  const pb::Extent* longest = nullptr;
+  for (const pb::Extent& extent : content.extents()) {
+    if (extent.dirty() && (longest == nullptr || extent.length() > longest->length()))
+      longest = &extent;
+  }
+  return longest != nullptr ? longest->blob() : std::string();
+}
+
 Revision Earlier(Revision known, Revision other) {
   return known == 0 ? other : std::min(known, other);
 }
@@ -90,6 +100,8 @@ Status Queue::Upload(const pb::Name& name, pb::Entry entry, const pb::Inode& fil
   pending.set_removal(false);
   pending.set_bytes(file.content().size());
   pending.set_written(written);
+  pending.set_blob(LargestDirtyBlob(file.content()));
+  pending.clear_missing();
   if (sparse_allowed) pending.set_sparse_allowed(true);
   const bool withhold = !pending.sparse_allowed() && IsMostlyHoles(file.content());
   pending.set_hold(withhold ? pb::Pending::SPARSE : pb::Pending::NONE);
@@ -127,6 +139,7 @@ Status Queue::Remove(const std::string& key, const std::string& version) {
   pending.set_removal(!reused);
   pending.clear_hold();
   pending.clear_bytes();
+  pending.clear_missing();
   pending.clear_retry_ns();
   return Schedule(key, pending, Timing::kClosed);
 }

@@ -4,11 +4,13 @@
 #include "master/persist/scope.h"
 #include "master/persist/work.h"
 #include "master/transact.h"
+#include "rpc/content.h"
 
 namespace pcache::master {
 namespace {
 
 constexpr size_t kMaxDirtyFilesBytes = kMiB;
+constexpr int kMaxMissingFiles = 100'000;
 
 Status RollBack(Tree& tree, pb::Inode& file) {
   const uint64_t sequence = file.content().sequence();
@@ -50,12 +52,39 @@ Status UndoTruncation(Context& context, std::string_view key) {
 
 // The file stays, and reads of the missing part fail, in case the disk comes back.
 Status Withhold(Tree& tree, const std::string& key) {
-  if (auto pending = PCACHE_TRY(GetPending(tree, key));
-      pending && pending->hold() == pb::Pending::NONE) {
-    pending->set_hold(pb::Pending::LOST);
+  if (auto pending = PCACHE_TRY(GetPending(tree, key))) {
+    // A cluster's repair says it again at every pass.
+    if (tree.link().number() != 0 && pending->missing() && pending->hold() != pb::Pending::NONE)
+      return {};
+    if (pending->hold() == pb::Pending::NONE) pending->set_hold(pb::Pending::LOST);
+    pending->set_missing(true);
     tree.txn().Put(keys::Pending(tree.link().id(), key), *pending);
   }
+  return Report(tree, pb::Incident::LOST, PathOfKey(key),
+                "bytes that the origin does not have yet are damaged or missing in the cache");
+}
+
+Status Reinstate(Tree& tree, const pb::Inode& file) {
+  for (const pb::Name& name : file.names()) {
+    const std::string key = PCACHE_TRY(tree.KeyOf(name));
+    auto pending = PCACHE_TRY(GetPending(tree, key));
+    if (!pending || !pending->missing()) continue;
+    pending->clear_missing();
+    if (pending->hold() == pb::Pending::LOST) pending->clear_hold();
+    tree.txn().Put(keys::Pending(tree.link().id(), key), *pending);
+    Retract(tree, pb::Incident::LOST, PathOfKey(key));
+  }
   return {};
+}
+
+Status ListMissing(Tree& tree, pb::ListDirtyFilesReply& reply) {
+  return ForEachPending(tree, {},
+                        [&](std::string_view key, const pb::Pending& pending) -> Result<bool> {
+                          if (!pending.missing()) return true;
+                          if (const auto file = PCACHE_TRY(tree.FindRowAt(key)))
+                            reply.add_missing(file->inode.ino());
+                          return reply.missing_size() < kMaxMissingFiles;
+                        });
 }
 
 }  // namespace
@@ -65,6 +94,7 @@ Result<pb::ListDirtyFilesReply> ListDirtyFiles(Context& context,
   return Compute<pb::ListDirtyFilesReply>(
       context, [&](Tree& tree) -> Result<pb::ListDirtyFilesReply> {
         pb::ListDirtyFilesReply reply;
+        if (request.after().empty()) PCACHE_TRY(ListMissing(tree, reply));
         std::set<Ino> seen;
         size_t bytes = 0;
         const auto visit = [&](const store::Record& note) -> Result<bool> {
@@ -85,7 +115,13 @@ Result<pb::ListDirtyFilesReply> ListDirtyFiles(Context& context,
 Result<pb::Empty> ReportLoss(Context& context, const pb::ReportLossRequest& request) {
   PCACHE_TRY(Transact(context, [&](Tree& tree) -> Status {
     auto file = PCACHE_TRY(tree.GetInode(request.ino()));
+    if (file && request.found()) return Reinstate(tree, *file);
     if (!file || file->content().sequence() != request.sequence()) return {};
+    // Persisting does not change the sequence.
+    if (!request.blob().empty() &&
+        !rpc::DirtyBlobs(file->content()).contains(BlobId::FromBytes(request.blob()))) {
+      return {};
+    }
     const bool unsynced = request.may_roll_back() && file->unsynced();
     const bool roll_back = unsynced && file->has_fallback() && request.fallback_intact();
     const bool remove = unsynced && !file->has_fallback();
@@ -99,9 +135,6 @@ Result<pb::Empty> ReportLoss(Context& context, const pb::ReportLossRequest& requ
         PCACHE_TRY(Report(tree, pb::Incident::LOST, PathOfKey(key),
                           "it was never synced and did not survive, so it was removed"));
       } else {
-        PCACHE_TRY(
-            Report(tree, pb::Incident::LOST, PathOfKey(key),
-                   "bytes that the origin does not have yet are damaged or missing in the cache"));
         PCACHE_TRY(Withhold(tree, key));
       }
     }
@@ -126,6 +159,7 @@ Status RecoverQueue(Context& context) {
       [](const pb::Pending& pending) { return pending.hold() == pb::Pending::LOST; },
       [](Tree& /*tree*/, std::string_view /*key*/, pb::Pending& pending) {
         pending.clear_hold();
+        pending.clear_missing();
         return Status();
       });
 }

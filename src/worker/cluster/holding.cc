@@ -48,9 +48,8 @@ class HoldingService final : public Holding {
  private:
   template <typename Request, typename Reply>
   void Forward(rpc::Dispatcher& dispatcher, rpc::Method<Request, Reply> method) {
-    dispatcher.Handle(method, [this, method](const Request& request) {
-      return local_.Call(method, request);
-    });
+    dispatcher.Handle(
+        method, [this, method](const Request& request) { return local_.Call(method, request); });
   }
 
   [[nodiscard]] bool draining() const {

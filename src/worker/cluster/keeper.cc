@@ -58,8 +58,8 @@ pb::HoldReply StripeKeeper::Hold(const pb::HoldRequest& request, bool may_copy) 
   return reply;
 }
 
-// A release may follow at once, but only of a blob that will never be needed again. And a piece that
-// is made after the release is released in its turn.
+// A release may follow at once, but only of a blob that will never be needed again. And a piece
+// that is made after the release is released in its turn.
 Result<BlobId> StripeKeeper::Obtain(const pb::HoldRequest::Stripe& stripe, bool may_copy) {
   const BlobId whole = BlobId::FromBytes(stripe.blob());
   const BlobId piece = PieceOf(whole, stripe.index());
@@ -92,7 +92,8 @@ Status StripeKeeper::Extend(BlobId piece, uint64_t length) {
 Status StripeKeeper::Replace(BlobId piece, uint64_t length) {
   std::string bytes(length, '\0');
   for (uint64_t offset = 0; offset < length; offset += kHoldStepBytes) {
-    const ByteBuffer step = AsBuffer(bytes).subspan(offset, std::min(kHoldStepBytes, length - offset));
+    const ByteBuffer step =
+        AsBuffer(bytes).subspan(offset, std::min(kHoldStepBytes, length - offset));
     PCACHE_TRY(Fetch(piece, offset, step));
   }
   PCACHE_TRY(Reopen(piece, true));
