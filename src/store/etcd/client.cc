@@ -155,7 +155,7 @@ Client::Outcome Client::Attempt(size_t member, const Request& request, Instant d
       pb::Nothing ignored;
       Outcome probed = Send(**channel, {kStatusMethod, pb::Nothing(), ignored},
                             std::min(deadline, Now() + attempt()));
-      if (!probed && probed.error().error.code == Code::kUnreachable) return probed;
+      if (!probed && probed.error().lost) return probed;
     }
     sent = true;
     Outcome first = Send(**channel, request, deadline);
@@ -202,7 +202,7 @@ Client::Outcome Client::Send(GrpcChannel& channel, const Request& request, Insta
 Client::Failure Client::Classify(const GrpcError& error) const {
   using Kind = GrpcError::Kind;
   const std::string text = Printable(error.message);
-  if (error.kind == Kind::kUnauthenticated || text.contains("user name is empty") ||
+  if (text.contains("invalid auth token") || text.contains("user name is empty") ||
       text.contains("revision of auth store is old")) {
     if (options_.user.empty()) return {{Code::kDenied, "etcd wants a user and a password"}};
     // Seen again right after a login only if the users or roles changed just then.
@@ -211,6 +211,11 @@ Client::Failure Client::Classify(const GrpcError& error) const {
   if (text.contains("authentication failed")) {
     return {{Code::kDenied,
              fmt::format("etcd refused the user '{}' or its password", Printable(options_.user))}};
+  }
+  // Not a failure to connect, whose cause may read the same.
+  if (error.kind != Kind::kUnavailable && text.ends_with("permission denied")) {
+    return {{Code::kDenied,
+             fmt::format("{}; grant the user readwrite on the prefix /{}/", text, url_.prefix)}};
   }
   if (text.contains("database space exceeded")) return {{Code::kNoSpace, text}};
   if (text.contains("too many operations") || text.contains("request is too large")) {
@@ -225,9 +230,6 @@ Client::Failure Client::Classify(const GrpcError& error) const {
   switch (error.kind) {
     case Kind::kInterrupted:
       return {{Code::kInterrupted, text}};
-    case Kind::kPermissionDenied:
-      return {{Code::kDenied,
-               fmt::format("{}; grant the user readwrite on the prefix /{}/", text, url_.prefix)}};
     case Kind::kOutOfRange:
       return {{Code::kStale, text}};
     case Kind::kUnimplemented:

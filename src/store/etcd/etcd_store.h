@@ -31,7 +31,8 @@ struct EtcdOptions {
 // A store that any number of processes share. Commits are durable when they return. Without a
 // quorum, calls fail with kUnreachable after about `patience`, and such a commit may yet be
 // applied; one that fails in any other way, kInterrupted included, never is. Once etcd is found to
-// have been replaced or restored from a backup, every call fails with kCorrupt.
+// have been replaced or restored from a backup, reads and commits fail with kCorrupt. From nine
+// tenths of the quota, commits that add keys and delete none fail with kNoSpace.
 [[nodiscard]] Result<std::unique_ptr<Store>> OpenEtcdStore(const EtcdOptions& options);
 
 }  // namespace pcache::store

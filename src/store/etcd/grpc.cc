@@ -116,7 +116,7 @@ class GrpcCall::Step {
     // Only a token that cannot be a header is refused.
     if (grpc_call_start_batch(call_.call_, operations_.data(), count_, this, nullptr) !=
         GRPC_CALL_OK) {
-      return std::unexpected(GrpcError{GrpcError::Kind::kUnauthenticated, "malformed token"});
+      return std::unexpected(GrpcError{GrpcError::Kind::kInvalidArgument, "a malformed token"});
     }
     while (!FinishesBy(Now() + kCancelPollInterval)) {
       if (!Cancelled()) continue;

@@ -21,14 +21,10 @@ struct GrpcError {
   // The protocol's status codes, as far as they are told apart here.
   enum class Kind : uint8_t {
     kInvalidArgument = 3,
-    kDeadlineExceeded = 4,
-    kPermissionDenied = 7,
-    kResourceExhausted = 8,
     kFailedPrecondition = 9,
     kOutOfRange = 11,
     kUnimplemented = 12,
     kUnavailable = 14,
-    kUnauthenticated = 16,
     kInterrupted = 255,  // By a CancelScope.
   };
 

@@ -128,6 +128,40 @@ TEST_P(StoreContract, CommitsPastTheLimitsAreRefused) {
   EXPECT_TRUE(FailsWith(store().Apply({.mutations = {{"", "1"}}}), Code::kInvalid));
 }
 
+TEST_P(StoreContract, ACommitAtAllTheLimitsAtOnceFits) {
+  static constexpr size_t kKeyBytes = kMaxCommitBytes / kMaxCommitOperations / 4;
+  Commit commit;
+  for (size_t i = 0; i < kMaxCommitOperations; ++i) {
+    std::string key = BigEndian(i);
+    key.resize(kKeyBytes, 'k');
+    commit.ranges.push_back({key, PrefixEnd(key), 1});
+    commit.mutations.push_back({key, std::nullopt});
+  }
+  Must(store().Apply(commit));
+}
+
+TEST_P(StoreContract, OddConditionsMeanTheSameEverywhere) {
+  const Revision revision = Put("k", "v");
+  const auto attempt = [&](Commit commit) {
+    commit.mutations = {{"x", "v"}};
+    return store().Apply(commit);
+  };
+  EXPECT_TRUE(attempt({.keys = {{"", 0}}}));
+  EXPECT_TRUE(attempt({.ranges = {{"k", "k", 0}, {"k", "", 0}, {"a", "b", 0}}}));
+  EXPECT_TRUE(attempt({.ranges = {{"", "l", revision}, {"", "\xff", ~Revision{0}}}}));
+  EXPECT_TRUE(FailsWith(attempt({.ranges = {{"", "l", revision - 1}}}), Code::kConflict));
+  EXPECT_TRUE(FailsWith(attempt({.keys = {{"k", revision}, {"k", 0}}}), Code::kConflict));
+  EXPECT_TRUE(FailsWith(attempt({.keys = {{"k", ~Revision{0}}}}), Code::kConflict));
+}
+
+TEST_P(StoreContract, DeletingAnAbsentKeyIsAChange) {
+  const Revision start = Must(store().Read())->revision();
+  const Revision deleted = Delete("never there");
+  const Changes changes = Must(store().Watch(start, 10, 0s));
+  EXPECT_THAT(KeysOf(changes.keys), ElementsAre("never there"));
+  EXPECT_EQ(changes.through, deleted);
+}
+
 TEST_P(StoreContract, RevisionsAndRecordsSurviveReopening) {
   const Revision written = Put("kept", "v");
   Put("gone", "v");

@@ -20,8 +20,14 @@ class StoreRig {
 
 // What store.h promises. Each engine runs it with
 //   INSTANTIATE_TEST_SUITE_P(Engine, StoreContract, ::testing::Values(NewRig));
+// where NewRig returns null if the engine cannot run here.
 class StoreContract : public ::testing::TestWithParam<std::unique_ptr<StoreRig> (*)()> {
  protected:
+  void SetUp() override {
+    if (!rig_)
+      GTEST_SKIP() << "NOT TESTED: this engine's server is missing; scripts/test installs it";
+  }
+
   Store& store() { return rig_->store(); }
   void Reopen() { rig_->Reopen(); }
 
