@@ -34,6 +34,7 @@ void AddBacklog(pb::Backlog& all, const pb::Backlog& one, std::string_view link_
   all.set_bytes(all.bytes() + one.bytes());
   all.set_failing(all.failing() + one.failing());
   all.set_withheld(all.withheld() + one.withheld());
+  all.set_cache_only(all.cache_only() + one.cache_only());
   for (pb::Backlog::Item item : one.items()) {
     if (all.items_size() >= kMaxMergedBacklogItems && item.error().empty()) continue;
     item.set_path(ChildPath(link_path, PathBelow(item.path(), "/")));

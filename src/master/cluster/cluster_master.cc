@@ -63,7 +63,9 @@ class RunningClusterMaster final : public ClusterMaster {
   Status Stand(Lead lead) override {
     pb::Master self = options_.self;
     self.set_up(true);
-    PCACHE_TRY(PutMaster(registry_, self));
+    Status listed = PutMaster(registry_, self);
+    if (Is(listed, Code::kNoSpace) && own_store_->Maintain()) listed = PutMaster(registry_, self);
+    PCACHE_TRY(std::move(listed));
     election_.emplace(
         *own_store_, self.id(),
         [this, lead = std::move(lead)](LeaseId term) {
