@@ -19,8 +19,9 @@ class SyncedStore final : public Store {
     return revision;
   }
   Status Sync() override { return inner_->Sync(); }
-  Result<Changes> Watch(Revision after, size_t limit, Duration wait) override {
-    return inner_->Watch(after, limit, wait);
+  Result<Changes> WatchPrefix(std::string_view prefix, Revision after, size_t limit,
+                              Duration wait) override {
+    return inner_->WatchPrefix(prefix, after, limit, wait);
   }
 
  private:

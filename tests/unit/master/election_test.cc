@@ -20,8 +20,9 @@ class SeverableStore final : public store::Store {
   }
   Result<Revision> Apply(const store::Commit& commit) override { return inner_.Apply(commit); }
   Status Sync() override { return inner_.Sync(); }
-  Result<store::Changes> Watch(Revision after, size_t limit, Duration wait) override {
-    return inner_.Watch(after, limit, wait);
+  Result<store::Changes> WatchPrefix(std::string_view prefix, Revision after, size_t limit,
+                                     Duration wait) override {
+    return inner_.WatchPrefix(prefix, after, limit, wait);
   }
 
   std::atomic<bool> severed = false;
