@@ -87,6 +87,7 @@ Result<pb::ClusterStatus> DescribeCluster(Registry& registry, LinkTable& links,
     status.set_leader(leader->master());
   }
   if (const auto repair = PCACHE_TRY(txn.Get<pb::RepairReport>(registry_keys::kRepair))) {
+    status.set_repaired_ns(repair->began_ns());
     status.set_dirty_stripes(repair->dirty_stripes());
     status.set_stripes_short_of_copies(repair->stripes_short_of_copies());
   }
