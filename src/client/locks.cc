@@ -33,12 +33,20 @@ Status Locks::Set(Ino ino, const FileLock& lock, bool wait) {
   // It may be a downgrade, which lets readers in.
   PCACHE_TRY(files_.Commit(ino));
   const pb::LockRequest request = RequestToTake(ino, lock);
+  const Holder holder{ino, lock.owner, lock.flock};
   for (Duration pause = 100us;; pause = std::min(2 * pause, kLongestLockPause)) {
     {
       const std::scoped_lock guard(mutex_);
-      holders_.insert({ino, lock.owner, lock.flock});
+      holders_.try_emplace(holder);
     }
+    const LeaseId lease = services_.session.lease();
     if (!PCACHE_TRY(services_.session.Send(rpc::kLock, request)).has_conflict()) {
+      if (lease != services_.session.lease()) continue;  // It may have gone to either.
+      {
+        const std::scoped_lock guard(mutex_);
+        holders_[holder] = lease;
+        TellFile(ino);
+      }
       return services_.metadata.CatchUp();
     }
     // flock gives up its old lock when it cannot convert it; two upgraders would otherwise
@@ -51,9 +59,11 @@ Status Locks::Set(Ino ino, const FileLock& lock, bool wait) {
 
 Status Locks::Unlock(Ino ino, const FileLock& lock) {
   const Holder holder{ino, lock.owner, lock.flock};
+  LeaseId lease = 0;
   {
     const std::scoped_lock guard(mutex_);
     if (!holders_.contains(holder)) return {};
+    lease = holders_.at(holder);
     // Now, so that a lock which the same owner takes meanwhile is not forgotten.
     if (lock.first == 0 && lock.last >= FileLock().last) holders_.erase(holder);
   }
@@ -61,10 +71,20 @@ Status Locks::Unlock(Ino ino, const FileLock& lock) {
   Status committed = files_.Commit(ino);
   const Result<pb::LockReply> unlocked =
       services_.session.Send(rpc::kLock, LockRequestFor(ino, lock));
-  if (unlocked) return committed;
   const std::scoped_lock guard(mutex_);
-  holders_.insert(holder);
-  return std::unexpected(unlocked.error());
+  if (!unlocked) holders_.try_emplace(holder, lease);
+  TellFile(ino);
+  return unlocked ? committed : std::unexpected(unlocked.error());
+}
+
+void Locks::TellFile(Ino ino) {
+  const LeaseId current = services_.session.lease();
+  LeaseId oldest = 0;
+  for (auto each = holders_.lower_bound({ino, 0, false});
+       each != holders_.end() && std::get<0>(each->first) == ino; ++each) {
+    if (each->second != 0 && (oldest == 0 || oldest == current)) oldest = each->second;
+  }
+  if (const auto file = files_.Find(ino)) file->NoteLocks(oldest);
 }
 
 Result<FileLock> Locks::Test(Ino ino, const FileLock& lock) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <mutex>
-#include <set>
 #include <tuple>
 
 #include "client/open_files.h"
@@ -21,12 +21,15 @@ class Locks {
 
   pb::LockRequest RequestToTake(Ino ino, const FileLock& lock);
   Status Unlock(Ino ino, const FileLock& lock);
+  // Needs mutex_.
+  void TellFile(Ino ino);
 
   const Services& services_;
   OpenFiles& files_;
   std::mutex mutex_;
-  // Who may hold a lock. Every close unlocks, and this keeps that from costing a call.
-  std::set<Holder> holders_;
+  // Who may hold a lock and, once that is sure, under which lease. Every close unlocks, and this
+  // keeps that from costing a call.
+  std::map<Holder, LeaseId> holders_;
 };
 
 }  // namespace pcache::client

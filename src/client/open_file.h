@@ -22,6 +22,12 @@ class OpenFile {
     kDurable,  // And they survive a power failure.
   };
 
+  // How things stood when a handle was opened.
+  struct Opening {
+    uint64_t losses = 0;
+    LeaseId lease = 0;
+  };
+
   // How long changes may stay invisible to other clients while their writer keeps the file open.
   static constexpr Duration kCommitInterval = 1s;
 
@@ -45,9 +51,9 @@ class OpenFile {
   // A writer brackets its work with these. `created` means that the master awaits its close.
   void AddWriter(bool created);
   void RemoveWriter();
-  [[nodiscard]] Status Write(uint64_t offset, ByteView bytes);
-  [[nodiscard]] Status Resize(uint64_t size, bool may_shrink);
-  [[nodiscard]] Status PunchHole(ByteRange range);
+  [[nodiscard]] Status Write(const Opening& by, uint64_t offset, ByteView bytes);
+  [[nodiscard]] Status Resize(const Opening& by, uint64_t size, bool may_shrink);
+  [[nodiscard]] Status PunchHole(const Opening& by, ByteRange range);
   [[nodiscard]] Status CommitChanges(Commit level);
   // Commits changes older than `age`, unless a writer is busy with the file right now.
   void CommitIfOlder(Duration age);
@@ -55,8 +61,12 @@ class OpenFile {
   // write-through or too few workers hold it.
   [[nodiscard]] Status AwaitOriginIfNeeded();
 
-  // How many times accepted writes were lost, and the latest cause.
-  [[nodiscard]] std::pair<uint64_t, Error> losses() const;
+  [[nodiscard]] Opening NewOpening() const;
+  // Once writes are lost, every later write, sync and close of the handles that were open says so.
+  [[nodiscard]] Status CheckNoLoss(const Opening& since) const;
+  // The lease under which its oldest lock was taken, or 0. A lock ends with its lease, and so do
+  // the writes of the handles that may be counting on it.
+  void NoteLocks(LeaseId lease) { locked_under_ = lease; }
 
  private:
   // In the order that the master applies them.
@@ -77,6 +87,7 @@ class OpenFile {
   // These need write_mutex_.
   Status Store(uint64_t offset, ByteView bytes);
   Status MakeRoomForExtents();
+  Status PrepareChange(const Opening& by);
   Status SettleEarlierChanges();
   Status CommitLocked(Commit level);
   Result<std::set<BlobId>> Flush(Commit level);
@@ -89,15 +100,17 @@ class OpenFile {
   const Services& services_;
   const Ino ino_;
 
-  // Held across a whole write or commit, and taken before mutex_. Guards the next four.
+  // Held across a whole write or commit, and taken before mutex_. Guards the next five.
   std::mutex write_mutex_;
   BlobWriter blobs_;
+  LeaseId lease_ = 0;            // For the change that is being made.
   bool awaiting_close_ = false;  // The master thinks that more is coming.
   std::set<BlobId> unclosed_;    // Committed since the last close or sync.
   // The commit of `changes_`, while its fate is unknown. Nothing is added to them meanwhile, and
   // it is only ever sent again as it is: as a new one, it could undo other clients' later writes.
   std::optional<pb::CommitWritesRequest> unsettled_;
   std::atomic<bool> short_of_copies_ = false;  // Of something that was committed.
+  std::atomic<LeaseId> locked_under_ = 0;
 
   mutable std::mutex mutex_;  // Never held across a call. Guards everything below.
   NodeRef ref_;
@@ -108,7 +121,7 @@ class OpenFile {
   ExtentMap extents_;
   uint64_t size_ = 0;
   int writers_ = 0;
-  std::pair<uint64_t, Error> losses_;
+  std::pair<uint64_t, Error> losses_;  // How many times, and the latest cause.
 };
 
 }  // namespace pcache::client

@@ -50,14 +50,15 @@ void OpenFile::RemoveWriter() {
 }
 
 OpenFile::Changes& OpenFile::BeginChange() {
-  if (!changes_) changes_ = Changes{.lease = services_.session.lease(), .began = Now()};
+  if (!changes_) changes_ = Changes{.lease = lease_, .began = Now()};
   return *changes_;
 }
 
-Status OpenFile::Write(uint64_t offset, ByteView bytes) {
+Status OpenFile::Write(const Opening& by, uint64_t offset, ByteView bytes) {
   if (bytes.empty()) return {};
   PCACHE_TRY(CheckFileSize(offset, bytes.size()));
   const std::scoped_lock writing(write_mutex_);
+  PCACHE_TRY(PrepareChange(by));
   PCACHE_TRY(MakeRoomForExtents());
   PCACHE_TRY(Store(offset, bytes));
   std::unique_lock lock(mutex_);
@@ -71,11 +72,9 @@ Status OpenFile::Write(uint64_t offset, ByteView bytes) {
 }
 
 Status OpenFile::Store(uint64_t offset, ByteView bytes) {
-  const LeaseId lease = changes_ ? changes_->lease : services_.session.lease();
-  const Extent extent = PCACHE_TRY(blobs_.Append(offset, bytes, lease));
+  const Extent extent = PCACHE_TRY(blobs_.Append(offset, bytes, lease_));
   const std::scoped_lock lock(mutex_);
   Changes& changes = BeginChange();
-  changes.lease = lease;
   changes.extents.Overlay(extent);
   changes.min_size = std::max(changes.min_size, extent.end());
   extents_.Overlay(extent);
@@ -84,7 +83,6 @@ Status OpenFile::Store(uint64_t offset, ByteView bytes) {
 }
 
 Status OpenFile::MakeRoomForExtents() {
-  PCACHE_TRY(SettleEarlierChanges());
   std::vector<ByteRange> ranges;
   {
     const std::scoped_lock lock(mutex_);
@@ -106,11 +104,11 @@ Status OpenFile::MakeRoomForExtents() {
   return CommitLocked(Commit::kVisible);
 }
 
-Status OpenFile::Resize(uint64_t size, bool may_shrink) {
+Status OpenFile::Resize(const Opening& by, uint64_t size, bool may_shrink) {
   PCACHE_TRY(CheckFileSize(size, 0));
   PCACHE_TRY(Revalidate());
   const std::scoped_lock writing(write_mutex_);
-  PCACHE_TRY(SettleEarlierChanges());
+  PCACHE_TRY(PrepareChange(by));
   const std::scoped_lock lock(mutex_);
   if (!may_shrink && size <= size_) return {};
   Changes& changes = BeginChange();
@@ -124,9 +122,10 @@ Status OpenFile::Resize(uint64_t size, bool may_shrink) {
   return {};
 }
 
-Status OpenFile::PunchHole(ByteRange range) {
+Status OpenFile::PunchHole(const Opening& by, ByteRange range) {
   PCACHE_TRY(CheckFileSize(range.offset, range.length));
   const std::scoped_lock writing(write_mutex_);
+  PCACHE_TRY(PrepareChange(by));
   PCACHE_TRY(MakeRoomForExtents());
   const std::scoped_lock lock(mutex_);
   Changes& changes = BeginChange();
@@ -160,7 +159,18 @@ void OpenFile::CommitIfOlder(Duration age) {
   if (writing) std::ignore = CommitLocked(Commit::kVisible);
 }
 
-// Comes before every change and commit.
+// Under the writers' lock, or a write that had waited for it could land beyond lost ones, and leave
+// zeros in their place.
+Status OpenFile::PrepareChange(const Opening& by) {
+  PCACHE_TRY(SettleEarlierChanges());
+  PCACHE_TRY(CheckNoLoss(by));
+  lease_ = changes_ ? changes_->lease : services_.session.lease();
+  const LeaseId locked_under = locked_under_;
+  if (locked_under == 0 || locked_under == lease_ || by.lease == lease_) return {};
+  return Fail(Code::kLeaseExpired, "the lock on '{}' was lost with this client's lease",
+              ref().name);
+}
+
 Status OpenFile::SettleEarlierChanges() {
   if (unsettled_) return SendUnsettled();
   if (!changes_ || changes_->lease == services_.session.lease()) return {};
@@ -306,9 +316,14 @@ void OpenFile::Lose(const Error& cause) {
   blobs_.AbandonAll();
 }
 
-std::pair<uint64_t, Error> OpenFile::losses() const {
+OpenFile::Opening OpenFile::NewOpening() const {
   const std::scoped_lock lock(mutex_);
-  return losses_;
+  return {losses_.first, services_.session.lease()};
+}
+
+Status OpenFile::CheckNoLoss(const Opening& since) const {
+  const std::scoped_lock lock(mutex_);
+  return losses_.first == since.losses ? Status() : std::unexpected(losses_.second);
 }
 
 Status OpenFile::AwaitOriginIfNeeded() {

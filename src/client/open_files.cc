@@ -12,7 +12,7 @@ class Handle final : public File {
         file_(std::move(file)),
         reader_(services.worker, services.max_ahead_bytes, false),
         writable_(access == Access::kReadWrite),
-        losses_at_open_(file_->losses().first) {
+        opening_(file_->NewOpening()) {
     if (writable_) file_->AddWriter(created);
   }
 
@@ -29,22 +29,22 @@ class Handle final : public File {
 
   Status Write(uint64_t offset, ByteView bytes) override {
     PCACHE_TRY(CheckWritable());
-    return file_->Write(offset, bytes);
+    return file_->Write(opening_, offset, bytes);
   }
 
   Status Truncate(uint64_t size) override {
     PCACHE_TRY(CheckWritable());
-    return file_->Resize(size, true);
+    return file_->Resize(opening_, size, true);
   }
 
   Status Extend(uint64_t size) override {
     PCACHE_TRY(CheckWritable());
-    return file_->Resize(size, false);
+    return file_->Resize(opening_, size, false);
   }
 
   Status PunchHole(ByteRange range) override {
     PCACHE_TRY(CheckWritable());
-    return file_->PunchHole(range);
+    return file_->PunchHole(opening_, range);
   }
 
   Status Flush() override { return writable_ ? Commit(OpenFile::Commit::kClosed) : Status(); }
@@ -63,22 +63,15 @@ class Handle final : public File {
   Result<std::unique_ptr<Descriptor>> Borrow() override { return file_->Borrow(); }
 
  private:
-  // Once writes are lost, every later write, sync and close of the handles that were open says so.
-  [[nodiscard]] Status CheckNoLoss() const {
-    auto [count, cause] = file_->losses();
-    if (count == losses_at_open_) return {};
-    return std::unexpected(std::move(cause));
-  }
-
   [[nodiscard]] Status CheckWritable() const {
     if (!writable_) return Fail(Code::kNotPermitted, "the file is open for reading only");
-    return CheckNoLoss();
+    return {};
   }
 
   Status Commit(OpenFile::Commit level) {
-    PCACHE_TRY(CheckNoLoss());
+    PCACHE_TRY(file_->CheckNoLoss(opening_));
     PCACHE_TRY(file_->CommitChanges(level));
-    PCACHE_TRY(CheckNoLoss());
+    PCACHE_TRY(file_->CheckNoLoss(opening_));
     return file_->AwaitOriginIfNeeded();
   }
 
@@ -86,7 +79,7 @@ class Handle final : public File {
   const std::shared_ptr<OpenFile> file_;
   Reader reader_;
   const bool writable_;
-  const uint64_t losses_at_open_;
+  const OpenFile::Opening opening_;
 };
 
 }  // namespace
