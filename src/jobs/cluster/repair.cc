@@ -25,18 +25,19 @@ constexpr Duration kPassPauseInTrouble = 1s;
 constexpr Duration kPassPauseAtEase = 5s;
 // A pass lists all that is dirty, so there are fewer when there is much.
 constexpr int kRestPerListing = 10;
-
-using FileSet = std::set<std::pair<LinkId, Ino>>;
+// A worker that restarts, or is late to start, raises no alarm.
+constexpr Duration kLossGrace = 20s;
 
 // Compares what files need with what workers hold, once.
 class RepairPass {
  public:
-  RepairPass(cluster::View& view, cluster::FanOut& fan_out, const FileSet& unseen_before)
+  RepairPass(cluster::View& view, cluster::FanOut& fan_out, const Repair::Unseen& unseen_before)
       : view_(view), fan_out_(fan_out), unseen_before_(unseen_before) {}
 
   // In this order: bytes reach their holders before they are committed, so what the inventory lacks
   // of an older list was either lost, or persisted and released. The master can tell which.
   Status List() {
+    report_.set_began_ns(SystemClock().NowNs());
     const auto links = view_.map();
     for (const pb::Link& link : links->message().links()) {
       cluster::LinkChannel master(view_.master(), link.id());
@@ -44,6 +45,7 @@ class RepairPass {
         links_[link.id()] = *std::move(dirty);
       } else {
         LogDebug("listing the dirty files of {}: {}", link.path(), dirty.error().message);
+        report_.clear_began_ns();
         in_trouble_ = true;
       }
     }
@@ -73,7 +75,7 @@ class RepairPass {
   [[nodiscard]] bool in_trouble() const {
     return in_trouble_ || report_.stripes_short_of_copies() > 0;
   }
-  [[nodiscard]] const FileSet& unseen() const { return unseen_; }
+  [[nodiscard]] const Repair::Unseen& unseen() const { return unseen_; }
 
  private:
   enum class Loss : uint8_t { kNone, kMissing, kDamaged };
@@ -159,9 +161,10 @@ class RepairPass {
       }
       if (loss.blob().empty()) continue;
       found.erase(file.ino);
-      unseen_.insert({link, file.ino});
-      // Workers that start together do not all arrive in the same instant.
-      if (!inventory_.complete() && !unseen_before_.contains({link, file.ino})) continue;
+      const auto before = unseen_before_.find({link, file.ino});
+      const Instant since = before != unseen_before_.end() ? before->second : Now();
+      unseen_[{link, file.ino}] = since;
+      if (!inventory_.complete() && Now() - since < kLossGrace) continue;
       loss.set_ino(file.ino);
       loss.set_sequence(file.sequence);
       PCACHE_TRY(master.Call(rpc::kReportLoss, loss));
@@ -177,7 +180,7 @@ class RepairPass {
 
   cluster::View& view_;
   cluster::FanOut& fan_out_;
-  const FileSet& unseen_before_;
+  const Repair::Unseen& unseen_before_;
 
   std::map<LinkId, DirtyFiles> links_;
   std::shared_ptr<const cluster::Map> map_;
@@ -187,7 +190,7 @@ class RepairPass {
   std::set<std::pair<BlobId, uint32_t>> short_;           // Of those; the rest want another rack.
   std::map<std::pair<BlobId, uint32_t>, uint32_t> held_;  // Lengths that were confirmed since.
   pb::RepairReport report_;
-  FileSet unseen_;
+  Repair::Unseen unseen_;
   bool in_trouble_ = false;
 };
 
@@ -214,7 +217,7 @@ Duration Repair::Step() {
   const Duration rest = std::min<Duration>(kRestPerListing * (Now() - began), 1min);
   if (done) done = pass.Mend();
   if (!done && !Cancelled()) LogWarning("repairing dirty data: {}", done.error().message);
-  unseen_ = pass.unseen();
+  if (done) unseen_ = pass.unseen();
   const bool at_ease = done && !pass.in_trouble();
   next_pass_ = Now() + (done ? std::max(rest, at_ease ? kPassPauseAtEase : kPassPauseInTrouble)
                              : kPassPauseInTrouble);

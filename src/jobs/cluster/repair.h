@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <map>
 
 #include "base/periodic.h"
 #include "cluster/fan_out.h"
@@ -13,6 +13,9 @@ namespace pcache::jobs {
 // finds damage, and every few seconds besides. Stops when destroyed.
 class Repair {
  public:
+  // Files of which some bytes could not be found, and since when.
+  using Unseen = std::map<std::pair<LinkId, Ino>, Instant>;
+
   // `view` must outlive it.
   explicit Repair(cluster::View& view);
 
@@ -28,7 +31,7 @@ class Repair {
   uint64_t health_ = 0;
   Instant next_health_poll_;
   Instant next_pass_;
-  std::set<std::pair<LinkId, Ino>> unseen_;  // Files that the last pass could not find all of.
+  Unseen unseen_;
   Periodic thread_;
 };
 
