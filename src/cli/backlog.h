@@ -12,10 +12,12 @@
 namespace pcache::cli {
 
 // Hurries the changes made so far at or under `node`, and follows them until they are persisted or
-// `deadline` passes. Returns what is left. Shows progress, and why uploads fail.
+// `deadline` passes, or for `stuck_time` uploads have only failed. Returns what is left. Shows
+// progress, and why uploads fail.
 [[nodiscard]] Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mount,
                                                  const client::NodeRef& node, bool sparse,
-                                                 Instant deadline);
+                                                 Instant deadline,
+                                                 Duration stuck_time = Duration::max());
 
 [[nodiscard]] inline bool IsEmpty(const pb::Backlog& backlog) {
   return backlog.operations() == 0 && backlog.withheld() == 0;

@@ -7,6 +7,11 @@
 
 namespace pcache::cli {
 
+bool Arguments::IsTyped(std::string_view flag) const {
+  const auto found = settings.find(flag);
+  return found != settings.end() && found->second.typed;
+}
+
 std::string Arguments::Text(std::string_view flag) const {
   const auto found = settings.find(flag);
   return found == settings.end() ? "" : found->second.values.back();

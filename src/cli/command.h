@@ -13,7 +13,7 @@
 namespace pcache::cli {
 
 struct Flag {
-  enum class Kind : uint8_t { kSwitch, kText, kTexts, kPath, kPaths };
+  enum class Kind : uint8_t { kSwitch, kText, kTexts, kPath, kPaths, kAddresses };
 
   std::string_view name;  // Without the dashes.
   Kind kind = Kind::kSwitch;
@@ -23,7 +23,9 @@ struct Flag {
   bool configurable = false;
   char letter = 0;
 
-  [[nodiscard]] bool repeats() const { return kind == Kind::kTexts || kind == Kind::kPaths; }
+  [[nodiscard]] bool repeats() const {
+    return kind == Kind::kTexts || kind == Kind::kPaths || kind == Kind::kAddresses;
+  }
   [[nodiscard]] bool is_path() const { return kind == Kind::kPath || kind == Kind::kPaths; }
 };
 
@@ -33,6 +35,7 @@ struct Arguments {
   struct Setting {
     std::vector<std::string> values;  // Never empty. A switch is "true" or "false".
     std::string source;
+    bool typed = false;
   };
 
   std::vector<std::string> operands;
@@ -40,6 +43,8 @@ struct Arguments {
 
   [[nodiscard]] bool Has(std::string_view flag) const { return settings.contains(flag); }
   [[nodiscard]] bool IsOn(std::string_view flag) const { return Text(flag) == "true"; }
+  // Whether it was on the command line.
+  [[nodiscard]] bool IsTyped(std::string_view flag) const;
   // Empty if it was not given.
   [[nodiscard]] std::string Text(std::string_view flag) const;
   [[nodiscard]] std::vector<std::string> Texts(std::string_view flag) const;
@@ -72,10 +77,11 @@ struct Command {
 };
 
 inline constexpr Flag kJsonFlag{.name = "json", .help = "Report as JSON"};
+// AllCommands adds CredentialFlags beside it.
 inline constexpr Flag kClusterFlag{.name = "cluster",
                                    .kind = Flag::Kind::kText,
-                                   .value_name = "DIR",
-                                   .help = "The mount to use when no path lies inside one",
+                                   .value_name = "WHERE",
+                                   .help = "HOST:PORT,... or a mount, when no path lies inside one",
                                    .configurable = true};
 
 }  // namespace pcache::cli

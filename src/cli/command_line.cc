@@ -100,7 +100,8 @@ Result<Invocation> ParseFlags(const Command& command, std::vector<std::string> w
   for (const auto& [name, option] : options) {
     if (option->count() == 0) continue;
     invocation.arguments.settings.emplace(
-        name, Arguments::Setting{.values = option->results(), .source = fmt::format("--{}", name)});
+        name, Arguments::Setting{
+                  .values = option->results(), .source = fmt::format("--{}", name), .typed = true});
   }
   return invocation;
 }

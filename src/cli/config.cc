@@ -21,7 +21,9 @@ void ApplyVariables(const Command& command, Arguments& arguments) {
     Arguments::Setting setting{.source = VariableName(flag)};
     const std::string value = Variable(setting.source);
     if (flag.repeats()) {
-      for (const std::string_view piece : Split(value, ':')) setting.values.emplace_back(piece);
+      const char separator = flag.kind == Flag::Kind::kAddresses ? ',' : ':';
+      for (const std::string_view piece : Split(value, separator))
+        setting.values.emplace_back(piece);
     } else if (!value.empty()) {
       setting.values.push_back(value);
     }

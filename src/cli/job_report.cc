@@ -49,7 +49,7 @@ Result<pb::Job> AwaitJob(const Session& session, uint64_t id) {
   ref.set_id(id);
   Progress line;
   for (Duration pause = 2ms;; pause = std::min<Duration>(pause * 3 / 2, 100ms)) {
-    pb::Job job = PCACHE_TRY(session.daemon().Call(rpc::kGetJob, ref));
+    pb::Job job = PCACHE_TRY(session.master().Call(rpc::kGetJob, ref));
     if (rpc::HasEnded(job)) return job;
     ShowJobProgress(job, line);
     PCACHE_TRY(SleepFor(pause));
@@ -111,6 +111,10 @@ Status FollowJob(const Session& session, uint64_t id, bool json) {
     return Fail(Code::kInterrupted, "job {0} goes on; 'pcache job cancel {0}' stops it", id);
   }
   if (Is(job, Code::kUnreachable)) {
+    if (session.is_cluster()) {
+      return Fail(Code::kUnreachable, "{}; job {} resumes when a master is back",
+                  job.error().message, id);
+    }
     return Fail(Code::kUnreachable, "the daemon has stopped; job {} resumes at the next mount", id);
   }
   if (!job) return std::unexpected(job.error());

@@ -49,9 +49,17 @@ Json& Json::SetUnsigned(std::string_view key, uint64_t value) {
 
 void Json::Append(const Json& element) { value_->push_back(*element.value_); }
 
+void Json::Append(std::string_view text) { value_->push_back(text); }
+
 std::string Json::Render() const {
   return value_->dump(-1, ' ', /*ensure_ascii=*/true,
                       nlohmann::ordered_json::error_handler_t::replace);
+}
+
+std::string TextMember(std::string_view document, const std::string& key) {
+  const auto parsed = nlohmann::ordered_json::parse(document, nullptr, /*allow_exceptions=*/false);
+  const auto member = parsed.find(key);
+  return member != parsed.end() && member->is_string() ? member->get<std::string>() : "";
 }
 
 }  // namespace pcache::cli

@@ -35,6 +35,7 @@ class Json {
   }
 
   void Append(const Json& element);
+  void Append(std::string_view text);
 
   // One line of ASCII.
   [[nodiscard]] std::string Render() const;
@@ -47,5 +48,8 @@ class Json {
 
   std::unique_ptr<nlohmann::ordered_json> value_;
 };
+
+// A text member of the JSON object `document`; empty if it is not one, or has none.
+[[nodiscard]] std::string TextMember(std::string_view document, const std::string& key);
 
 }  // namespace pcache::cli

@@ -1,19 +1,16 @@
 #include "cli/session.h"
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
-#include <filesystem>
 
 #include "base/slash_path.h"
-#include "base/text.h"
-#include "cli/daemon/state_directory.h"
-#include "rpc/socket.h"
+#include "cli/connection.h"
+#include "client/namespace.h"
+#include "rpc/cluster_methods.h"
 
 namespace pcache::cli {
 namespace {
-
-constexpr std::string_view kScheme = "pcache://";
-constexpr Duration kGreetingTimeout = 15s;
 
 std::atomic<bool> interrupt_received = false;
 
@@ -25,127 +22,134 @@ void CatchInterrupts() {
   sigaction(SIGTERM, &action, nullptr);
 }
 
-Result<MountEntry> NamedCluster(const MountTable& table, const Arguments& arguments) {
-  const std::string name = arguments.Text("cluster");
-  const MountEntry& mount = table.Holding(PCACHE_TRY(table.Resolve(name)));
-  if (mount.is_pcache() && !name.starts_with(kScheme)) return mount;
-  return arguments.Refuse("cluster", name.contains(':')
-                                         ? "cluster addresses are not supported by this version; "
-                                           "give the directory of a mount"
-                                         : "no PCache is mounted there");
-}
-
-Result<MountEntry> OnlyPCache(const MountTable& table) {
-  std::vector<MountEntry> mounts = table.PCaches();
-  if (mounts.size() > 1) {
-    std::erase_if(mounts, [](const MountEntry& mount) { return !DaemonOf(mount.state); });
-  }
-  if (mounts.size() == 1) return mounts.front();
-  if (mounts.empty()) {
-    return Fail(Code::kNotFound, "no PCache is running; start one with 'pcache mount SOURCE DIR'");
-  }
-  std::string directories;
-  for (const MountEntry& mount : mounts) directories += " " + mount.directory;
-  return Fail(Code::kInvalid, "several PCaches are running; choose one with --cluster:{}",
-              directories);
-}
-
-std::unexpected<Error> NotInsideMount(std::string_view operand) {
-  return Fail(Code::kNotFound,
-              "{} is not inside a PCache mount; give a path under one, or pcache:///PATH", operand);
-}
-
-Result<MountEntry> FindPCache(const MountTable& table, const Arguments& arguments,
-                              std::span<const std::string> operands) {
-  bool all_local = !operands.empty();
-  for (const std::string& operand : operands) {
-    if (operand.starts_with(kScheme)) {
-      all_local = false;
-      continue;
-    }
-    const MountEntry& mount = table.Holding(PCACHE_TRY(table.Resolve(operand)));
-    if (mount.is_pcache()) return mount;
-  }
-  if (all_local) return NotInsideMount(operands.front());
-  if (arguments.Has("cluster")) return NamedCluster(table, arguments);
-  const MountEntry& here = table.Holding(table.Resolve(".").value_or("/"));
-  return here.is_pcache() ? here : OnlyPCache(table);
-}
-
-std::unexpected<Error> Unreachable(const MountEntry& mount, const Error& cause) {
-  if (cause.code == Code::kDenied) {
-    return Fail(cause.code, "{} belongs to another user; run this as that user or as root ({})",
-                mount.directory, cause.message);
-  }
-  if (const auto pid = DaemonOf(mount.state)) {
-    return Fail(Code::kUnavailable, "the daemon of {} (pid {}) does not answer: {}; see {}",
-                mount.directory, *pid, cause.message, LogPath(mount.state));
-  }
-  return Fail(Code::kUnavailable,
-              "the daemon of {} is not running (see {}); 'pcache mount' starts it again",
-              mount.directory, LogPath(mount.state));
-}
-
 }  // namespace
 
-Session::Session(MountTable table, MountEntry mount)
+Session::Session(MountTable table, Target target)
     : table_(std::move(table)),
-      mount_(std::move(mount)),
+      target_(std::move(target)),
       interrupts_([] { return interrupt_received.load(); }) {}
 
 Result<std::unique_ptr<Session>> Session::Open(const Arguments& arguments,
                                                std::span<const std::string> operands) {
   MountTable table = PCACHE_TRY(MountTable::Read());
-  MountEntry mount = PCACHE_TRY(FindPCache(table, arguments, operands));
-  return Open(std::move(table), std::move(mount));
+  Target target = PCACHE_TRY(FindTarget(table, arguments, operands));
+  return Open(std::move(table), std::move(target));
 }
 
-Result<std::unique_ptr<Session>> Session::Open(MountTable table, MountEntry mount) {
-  std::unique_ptr<Session> session(new Session(std::move(table), std::move(mount)));
-  const CancelScope impatience([deadline = Now() + kGreetingTimeout] { return Now() > deadline; });
-  auto channel = rpc::Connect(SocketPath(session->mount_.state));
-  if (!channel) return Unreachable(session->mount_, channel.error());
-  session->channel_ = *std::move(channel);
-  auto client = client::Connect(*session->channel_, *session->channel_, {});
-  if (!client) return Unreachable(session->mount_, client.error());
-  session->client_ = *std::move(client);
+Result<std::unique_ptr<Session>> Session::OpenCluster(const Arguments& arguments,
+                                                      const std::string& operand) {
+  MountTable table = PCACHE_TRY(MountTable::Read());
+  Target target = PCACHE_TRY(FindCluster(table, arguments, operand));
+  return Open(std::move(table), std::move(target));
+}
+
+Result<std::unique_ptr<Session>> Session::Open(MountTable table, Target target) {
+  std::unique_ptr<Session> session(new Session(std::move(table), std::move(target)));
+  PCACHE_TRY(session->Connect());
   CatchInterrupts();
   return session;
 }
 
-Result<std::optional<std::string>> Session::Locate(std::string_view operand, bool follow) const {
-  if (operand.starts_with(kScheme)) {
-    const std::string_view path = operand.substr(kScheme.size());
-    if (!path.starts_with('/')) {
-      return Fail(Code::kInvalid,
-                  "cluster addresses are not supported by this version; write pcache:///PATH");
+Status Session::Connect() {
+  if (!is_cluster()) {
+    daemon_ = PCACHE_TRY(ConnectDaemon(mount()));
+    client_ = PCACHE_TRY(client::Connect(*daemon_, *daemon_, {}));
+    return {};
+  }
+  pb::ClusterAccess& access = *target_.cluster;
+  view_ = PCACHE_TRY(ConnectCluster(access));
+  const auto map = view_->map();
+  access.set_cluster(map->message().name());
+  our_masters_.insert(access.masters().begin(), access.masters().end());
+  const WorkerId home = mount().is_pcache() ? access.worker() : WorkerOnThisMachine(*map);
+  client_ = PCACHE_TRY(client::ConnectNamespace(*view_, {.home = home}));
+  return {};
+}
+
+Status Session::CheckOurs(const std::vector<std::string>& masters) const {
+  const auto known = [this](const std::string& master) { return our_masters_.contains(master); };
+  if (masters.empty() || std::ranges::any_of(masters, known)) return {};
+  if (!is_cluster()) return Fail(Code::kInvalid, "not in the PCache at {}", mount().directory);
+  const auto answered = rpc::Dial(masters, DialOptionsOf(access()))->Call(rpc::kGetMap, {});
+  if (!answered) return Wrap(answered.error(), "one command works on one cluster");
+  our_masters_.insert(masters.begin(), masters.end());
+  return {};
+}
+
+std::optional<std::string> Session::RootOf(const MountEntry& mount) const {
+  if (!mount.is_pcache()) return std::nullopt;
+  if (!is_cluster()) {
+    return mount.state == target_.mount.state ? std::optional(mount.root) : std::nullopt;
+  }
+  // Two mounts of a cluster must not pass for two file systems, or mv could destroy a file by
+  // moving it onto itself.
+  const auto [entry, added] = mount_roots_.try_emplace(mount.directory);
+  if (added) {
+    const auto theirs = TargetOfMount(mount);
+    if (theirs && theirs->cluster && theirs->cluster->cluster() == access().cluster()) {
+      entry->second = theirs->mount.root;
     }
-    std::string normal = std::filesystem::path(path).lexically_normal();
-    if (normal.size() > 1 && normal.ends_with('/')) normal.pop_back();
-    return normal;
+  }
+  return entry->second;
+}
+
+Result<std::optional<std::string>> Session::Locate(std::string_view operand, bool follow) const {
+  if (operand.starts_with(kClusterScheme)) {
+    ClusterUrl url = PCACHE_TRY(ParseClusterUrl(operand));
+    PCACHE_TRY(CheckOurs(url.masters));
+    return std::move(url.path);
   }
   const std::string local = PCACHE_TRY(table_.Resolve(operand, follow));
   const MountEntry& holder = table_.Holding(local);
-  if (holder.state != mount_.state) return std::nullopt;
-  return ChildPath(holder.root, PathBelow(local, holder.directory));
+  const std::optional<std::string> root = RootOf(holder);
+  if (!root) return std::nullopt;
+  std::string path = ChildPath(*root, PathBelow(local, holder.directory));
+  // What only another mount's credential reaches is left to that mount.
+  const bool reached = IsAtOrUnder(path, scope()) || IsAtOrUnder(scope(), path);
+  if (!reached && holder.state != mount().state) return std::nullopt;
+  return path;
 }
 
 Result<std::string> Session::PathOf(std::string_view operand, bool follow) const {
   std::optional<std::string> path = PCACHE_TRY(Locate(operand, follow));
   if (path) return *std::move(path);
-  return Fail(Code::kNotFound, "not inside the PCache at {}", mount_.directory);
+  if (!mount().is_pcache()) return Fail(Code::kNotFound, "not inside a mount of this cluster");
+  return Fail(Code::kNotFound, "not inside the PCache at {}", mount().directory);
+}
+
+Result<std::string> Session::NamespacePathOf(std::string_view operand) const {
+  if (auto path = PCACHE_TRY(Locate(operand))) return *std::move(path);
+  if (operand.starts_with('/')) return PathOf(fmt::format("{}{}", kClusterScheme, operand));
+  return Fail(Code::kInvalid, "'{0}' is not a path of the cluster; write /{0}", operand);
 }
 
 std::vector<std::string> Session::OrHere(const std::vector<std::string>& operands) const {
   if (!operands.empty()) return operands;
-  return {PathOf(".") ? "." : "pcache:///"};
+  return {PathOf(".") ? "." : fmt::format("{}{}", kClusterScheme, scope())};
 }
 
-std::string Session::Display(std::string_view path) const { return DisplayPath(mount_, path); }
+std::string Session::scope() const {
+  if (!is_cluster()) return "/";
+  const auto map = view_->map();
+  return map->message().has_key() ? map->message().key().path() : "/";
+}
+
+bool Session::IsRoot(std::string_view path) const {
+  if (!is_cluster()) return path == "/";
+  if (IsAtOrUnder(scope(), path)) return true;
+  const auto map = view_->map();
+  const auto is_under = [&](const pb::Link& link) { return IsAtOrUnder(link.path(), path); };
+  return std::ranges::any_of(map->message().links(), is_under) ||
+         std::ranges::any_of(mount_roots_, [&](const auto& each) { return each.second == path; });
+}
+
+std::string Session::Display(std::string_view path) const { return DisplayPath(mount(), path); }
 
 std::string DisplayPath(const MountEntry& mount, std::string_view path) {
   const std::string absolute = path.starts_with('/') ? std::string(path) : ChildPath("/", path);
-  if (!IsAtOrUnder(absolute, mount.root)) return fmt::format("{}{}", kScheme, absolute);
+  if (mount.directory.empty() || !IsAtOrUnder(absolute, mount.root)) {
+    return fmt::format("{}{}", kClusterScheme, absolute);
+  }
   return ChildPath(mount.directory, PathBelow(absolute, mount.root));
 }
 

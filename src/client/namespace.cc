@@ -29,19 +29,6 @@ std::unexpected<Error> NoLinkAt(std::string_view path) {
   return Fail(Code::kNotFound, "'{}' does not exist; see 'pcache link ls'", path);
 }
 
-void AddBacklog(pb::Backlog& all, const pb::Backlog& one, std::string_view link_path) {
-  all.set_operations(all.operations() + one.operations());
-  all.set_bytes(all.bytes() + one.bytes());
-  all.set_failing(all.failing() + one.failing());
-  all.set_withheld(all.withheld() + one.withheld());
-  all.set_cache_only(all.cache_only() + one.cache_only());
-  for (pb::Backlog::Item item : one.items()) {
-    if (all.items_size() >= kMaxMergedBacklogItems && item.error().empty()) continue;
-    item.set_path(ChildPath(link_path, PathBelow(item.path(), "/")));
-    *all.add_items() = std::move(item);
-  }
-}
-
 // Passes each call to the client of the link that it concerns, or answers from the skeleton.
 class Namespace final : public Client {
  public:
@@ -319,6 +306,19 @@ class Namespace final : public Client {
 };
 
 }  // namespace
+
+void AddBacklog(pb::Backlog& all, const pb::Backlog& one, std::string_view link_path) {
+  all.set_operations(all.operations() + one.operations());
+  all.set_bytes(all.bytes() + one.bytes());
+  all.set_failing(all.failing() + one.failing());
+  all.set_withheld(all.withheld() + one.withheld());
+  all.set_cache_only(all.cache_only() + one.cache_only());
+  for (pb::Backlog::Item item : one.items()) {
+    if (all.items_size() >= kMaxMergedBacklogItems && item.error().empty()) continue;
+    item.set_path(ChildPath(link_path, PathBelow(item.path(), "/")));
+    *all.add_items() = std::move(item);
+  }
+}
 
 Result<std::unique_ptr<Client>> ConnectNamespace(cluster::View& view,
                                                  const NamespaceOptions& options) {

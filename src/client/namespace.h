@@ -22,4 +22,7 @@ struct NamespaceOptions {
 [[nodiscard]] Result<std::unique_ptr<Client>> ConnectNamespace(cluster::View& view,
                                                                const NamespaceOptions& options);
 
+// Adds the backlog of the link at `link_path` to one that has the cluster's paths.
+void AddBacklog(pb::Backlog& all, const pb::Backlog& one, std::string_view link_path);
+
 }  // namespace pcache::client

@@ -6,6 +6,7 @@
 
 #include "base/cancel.h"
 #include "base/slash_path.h"
+#include "jobs/scope.h"
 #include "jobs/walk.h"
 #include "rpc/job_methods.h"
 
@@ -30,7 +31,7 @@ class CacheJob {
     if (needed_bytes > capacity_bytes) {
       return Fail(
           Code::kNoSpace,
-          "no room: it takes {} MiB, and the cache holds {} MiB; name a part of it, or mount "
+          "no room: it takes {} MiB, and the cache holds {} MiB; name a part of it, or start "
           "with a larger --cache-size",
           RoundUp(needed_bytes, kMiB) / kMiB, capacity_bytes / kMiB);
     }
@@ -68,26 +69,27 @@ class CacheJob {
                  return {};
                },
                .failure = std::bind_front(&CacheJob::NoteFailure, this),
-               .batch = 1000},
+               .batch = 1000,
+               .scope = job_.scope()},
               kJobThreads);
     // A name that a refresh finds removed is news; one that was never there is a mistake.
     std::vector<bool> existed;
     PCACHE_TRY(ForEachPath([&](const std::string& path) -> Status {
-      existed.push_back(client_.Resolve(path, /*follow=*/true).has_value());
+      existed.push_back(Resolve(path).has_value());
       return {};
     }));
     std::set<std::string> refreshed;
     size_t next = 0;
     PCACHE_TRY(ForEachPath([&](const std::string& path) -> Status {
       const bool known = existed.at(next++);
-      const auto node = client_.Resolve(path, /*follow=*/true);
+      const auto node = Resolve(path);
       if (node && node->is_directory()) return walk.Add(path);
       // A file, or a name that may have just appeared, is known from the listings above it.
       if (const Status above = RefreshAbove(path, refreshed); !above) {
         NoteFailure(path, above.error());
         return {};
       }
-      if (known && Is(client_.Resolve(path, /*follow=*/true), Code::kNotFound)) return {};
+      if (known && Is(Resolve(path), Code::kNotFound)) return {};
       return walk.Add(path);
     }));
     return walk.Finish();
@@ -96,6 +98,10 @@ class CacheJob {
   [[nodiscard]] bool gave_up() const { return unavailable_ >= kMaxUnavailable; }
 
  private:
+  Result<client::Node> Resolve(std::string_view path) {
+    return ResolveWithin(client_, job_.scope(), path, /*follow=*/true);
+  }
+
   Status ForEachPath(const std::function<Status(const std::string&)>& act) {
     pb::JobRef ref;
     ref.set_id(job_.id());
@@ -122,7 +128,8 @@ class CacheJob {
                      return files.front().node.is_file() ? act(files.front()) : Status();
                    },
                .failure = std::bind_front(&CacheJob::NoteFailure, this),
-               .follow_links = true},
+               .follow_links = true,
+               .scope = job_.scope()},
               kJobThreads);
     PCACHE_TRY(ForEachPath(
         [&](const std::string& path) { return HasFailed(path) ? Status() : walk.Add(path); }));
@@ -139,7 +146,7 @@ class CacheJob {
     const std::scoped_lock lock(mutex_);
     if (failed_paths_.contains(path)) return;
     if (failed_paths_.size() < kMaxRemembered) failed_paths_.insert(path);
-    if (error.code == Code::kUnavailable) ++unavailable_;
+    if (error.code == Code::kUnavailable || error.code == Code::kUnreachable) ++unavailable_;
     tally_.AddFailure(path, error);
   }
 
@@ -191,7 +198,7 @@ class CacheJob {
     const client::Residency residency = PCACHE_TRY(ResidencyOf(file));
     if (residency.cached_bytes >= residency.data_bytes) return {};
     return Fail(Code::kNoSpace,
-                "no room: it did not stay in the cache; unpin or evict something, or mount with a "
+                "no room: it did not stay in the cache; unpin or evict something, or start with a "
                 "larger --cache-size");
   }
 
@@ -205,7 +212,7 @@ class CacheJob {
   Status RefreshAbove(std::string_view path, std::set<std::string>& refreshed) {
     while (path != "/") {
       path = ParentPath(path);
-      const auto parent = client_.Resolve(path, /*follow=*/true);
+      const auto parent = Resolve(path);
       if (Is(parent, Code::kNotFound) || Is(parent, Code::kNotDirectory)) continue;
       if (!PCACHE_TRY(parent).is_directory()) continue;
       return refreshed.emplace(path).second ? RefreshDirectory(*parent) : Status();
@@ -246,7 +253,7 @@ Status Perform(client::Client& client, const pb::Job& job, Tally& tally) {
   Status performed = PerformKind(work, job.kind());
   if (!work.gave_up()) return performed;
   return Fail(Code::kUnavailable,
-              "stopped early, as the origin is unavailable; run it again later");
+              "stopped early, as the origin or a server is unavailable; run it again later");
 }
 
 }  // namespace pcache::jobs

@@ -2,6 +2,7 @@
 
 #include "base/cancel.h"
 #include "base/slash_path.h"
+#include "jobs/scope.h"
 
 namespace pcache::jobs {
 
@@ -24,7 +25,7 @@ void Walk::Spawn(const std::function<void()>& task) {
 }
 
 void Walk::VisitRoot(const std::string& path) {
-  auto node = client_.Resolve(path, /*follow=*/true);
+  auto node = ResolveWithin(client_, visitor_.scope, path, /*follow=*/true);
   if (!node) {
     if (!Cancelled()) visitor_.failure(path, node.error());
     return;
@@ -71,10 +72,11 @@ Status Walk::ListDirectory(const WalkEntry& directory) {
 void Walk::VisitFiles(std::vector<WalkEntry> files) {
   for (WalkEntry& file : files) {
     if (!visitor_.follow_links || !S_ISLNK(file.node.attributes.mode)) continue;
-    const auto target = client_.Resolve(file.path, /*follow=*/true);
+    const auto target = ResolveWithin(client_, visitor_.scope, file.path, /*follow=*/true);
     if (target && target->is_file()) file.node = *target;
     // A link that leads nowhere, or out of the namespace, is just a link.
-    if (Is(target, Code::kUnavailable) || Is(target, Code::kDenied)) {
+    if (Is(target, Code::kUnavailable) || Is(target, Code::kUnreachable) ||
+        Is(target, Code::kDenied)) {
       Report(file.path, target.error());
     }
   }
@@ -92,7 +94,9 @@ void Walk::VisitFiles(std::vector<WalkEntry> files) {
 void Walk::Report(const std::string& path, const Error& error) {
   if (Cancelled()) return;
   const bool maybe_removed = error.code == Code::kStale || error.code == Code::kNotFound;
-  if (maybe_removed && Is(client_.Resolve(path, /*follow=*/false), Code::kNotFound)) return;
+  if (maybe_removed &&
+      Is(ResolveWithin(client_, visitor_.scope, path, /*follow=*/false), Code::kNotFound))
+    return;
   visitor_.failure(path, error);
 }
 

@@ -27,6 +27,8 @@ struct Visitor {
   bool follow_links = false;
   // Fill in `persisted`.
   bool with_state = false;
+  // Unless empty, a directory that no path or link may leave; see jobs/scope.h.
+  std::string scope;
 };
 
 // Walks trees in parallel, in memory that does not grow with their size. What is removed meanwhile

@@ -4,7 +4,7 @@
 #include "proto/daemon.pb.h"
 #include "rpc/channel.h"
 
-// What a mount's process serves besides its roles. The numbers are permanent.
+// What a mount's or a server's process serves besides its roles. The numbers are permanent.
 namespace pcache::rpc {
 
 inline constexpr Method<pb::Empty, pb::DaemonStatus> kDaemonStatus{300};
@@ -15,5 +15,7 @@ inline constexpr Method<pb::Empty, pb::Empty> kDetachMount{302};
 inline constexpr Method<pb::Empty, pb::Empty> kStopDaemon{303};
 // Has the job runner look at the job table now.
 inline constexpr Method<pb::Empty, pb::Empty> kWakeJobs{304};
+// Served on the local sockets of a cluster's mounts and servers.
+inline constexpr Method<pb::Empty, pb::ClusterAccess> kClusterAccess{305};
 
 }  // namespace pcache::rpc

@@ -148,6 +148,9 @@ Status RunBench(const Arguments& arguments) {
       PCACHE_TRY(arguments.Number("files", kDefaultBenchFiles, 10, kMaxBenchFiles));
   const Instant deadline = Now() + PCACHE_TRY(arguments.Time("timeout", kDefaultBenchTimeout));
   const auto session = PCACHE_TRY(Session::Open(arguments, arguments.operands));
+  if (!session->mount().is_pcache()) {
+    return Fail(Code::kInvalid, "bench measures a mount; give a directory inside one");
+  }
   if (session->client().read_only()) {
     return Fail(Code::kReadOnly, "bench writes its own files, and {} is mounted read-only",
                 session->mount().directory);
@@ -159,9 +162,9 @@ Status RunBench(const Arguments& arguments) {
                             "give at most a quarter of the cache, " + FormatSize(room_bytes));
   }
 
-  const std::string path =
-      ChildPath(PCACHE_TRY(session->PathOf(session->OrHere(arguments.operands).front())),
-                fmt::format("pcache-bench-{:016x}", Random64()));
+  std::string directory = PCACHE_TRY(session->PathOf(session->OrHere(arguments.operands).front()));
+  if (!IsAtOrUnder(directory, session->mount().root)) directory = session->mount().root;
+  const std::string path = ChildPath(directory, fmt::format("pcache-bench-{:016x}", Random64()));
   const std::string scratch = session->Display(path);
   if (mkdir(scratch.c_str(), 0777) != 0) return FailErrno(errno, "cannot create " + scratch);
   const CancelScope impatience([deadline] { return Now() > deadline; });

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <climits>
+#include <limits>
 
 #include "base/slash_path.h"
+#include "cli/cluster_report.h"
 #include "cli/commands/commands.h"
 #include "cli/file_list.h"
 #include "cli/job_report.h"
 #include "cli/output.h"
 #include "cli/session.h"
+#include "cli/units.h"
 #include "jobs/runner.h"
 #include "rpc/daemon_methods.h"
 #include "rpc/master_methods.h"
@@ -21,29 +24,58 @@ namespace {
 class ListInterpreter {
  public:
   // `base` is the directory that relative entries start from, or empty.
-  ListInterpreter(const Session& session, std::string base, std::string origin_url)
-      : session_(session), base_(std::move(base)), origin_url_(std::move(origin_url)) {}
+  ListInterpreter(const Session& session, std::string base, std::vector<pb::Link> links)
+      : session_(session), base_(std::move(base)), links_(std::move(links)) {}
 
   [[nodiscard]] Result<std::string> PathOf(const std::string& entry) const {
-    if (IsAtOrUnder(entry, origin_url_)) return FromRoot(PathBelow(entry, origin_url_));
-    if (entry.starts_with("s3://") || entry.starts_with("file://")) {
-      return Fail(Code::kNotFound, "not in the mounted origin, {}", origin_url_);
-    }
+    if (entry.starts_with("s3://") || entry.starts_with("file://")) return FromUrl(entry);
     if (entry.starts_with('/') || entry.starts_with("pcache://")) return session_.PathOf(entry);
     if (!base_.empty()) return session_.PathOf(ChildPath(base_, entry));
     const std::optional<std::string> from_here = PCACHE_TRY(session_.Locate(entry));
-    return from_here ? *from_here : FromRoot(entry);
+    return from_here
+               ? *from_here
+               : Under(session_.mount().is_pcache() && session_.is_cluster() ? session_.mount().root
+                                                                             : "/",
+                       entry);
   }
 
  private:
-  [[nodiscard]] Result<std::string> FromRoot(std::string_view path) const {
-    return session_.PathOf(ChildPath("pcache:///", path));
+  [[nodiscard]] Result<std::string> FromUrl(const std::string& url) const {
+    for (const pb::Link& link : links_) {
+      if (link.url().empty() || !IsAtOrUnder(url, link.url())) continue;
+      return Under(link.path().empty() ? "/" : link.path(), PathBelow(url, link.url()));
+    }
+    if (session_.is_cluster()) {
+      return Fail(Code::kNotFound, "not in an origin that 'pcache link ls' shows");
+    }
+    return Fail(Code::kNotFound, "not in the mounted origin, {}", links_.front().url());
+  }
+
+  [[nodiscard]] Result<std::string> Under(const std::string& directory,
+                                          std::string_view path) const {
+    return session_.PathOf(ChildPath("pcache://" + directory, path));
   }
 
   const Session& session_;
   const std::string base_;
-  const std::string origin_url_;
+  const std::vector<pb::Link> links_;
 };
+
+Result<std::vector<pb::Link>> LinksOfSession(const Session& session) {
+  if (session.is_cluster()) return LinksOf(session.view().map()->message());
+  return std::vector{PCACHE_TRY(session.master().Call(rpc::kMasterStatus, {})).link()};
+}
+
+Result<uint32_t> ReplicasAskedFor(const Arguments& arguments) {
+  static constexpr uint32_t kEverywhere = std::numeric_limits<uint32_t>::max();
+  if (!arguments.Has("replicas")) return arguments.IsOn("everywhere") ? kEverywhere : 0;
+  if (arguments.IsOn("everywhere")) {
+    return Fail(Code::kInvalid, "give --replicas or --everywhere, not both");
+  }
+  const uint32_t replicas = arguments.Number("replicas", 0, 10, kEverywhere).value_or(0);
+  if (replicas > 0) return replicas;
+  return arguments.Refuse("replicas", "expected a number of workers, 1 or more");
+}
 
 Result<std::unique_ptr<Session>> OpenForList(const Arguments& arguments,
                                              std::span<const std::string> entries) {
@@ -57,9 +89,14 @@ Result<std::unique_ptr<Session>> OpenForList(const Arguments& arguments,
 }
 
 Status StartJob(const Session& session, const Arguments& arguments, pb::Job::Kind kind,
-                const std::vector<std::string>& paths) {
-  const pb::Job job = PCACHE_TRY(jobs::Submit(session.daemon(), kind, WithoutOverlaps(paths)));
-  PCACHE_TRY(session.daemon().Call(rpc::kWakeJobs, {}));
+                const std::vector<std::string>& paths, uint32_t replicas) {
+  const size_t workers = session.is_cluster() ? session.view().map()->serving_workers() : 1;
+  if (arguments.Has("replicas") && replicas > workers) {
+    Warn("warning: {} up, so there will be no more replicas than that", Count(workers, "worker"));
+  }
+  const pb::Job job = PCACHE_TRY(jobs::Submit(session.master(), kind, WithoutOverlaps(paths),
+                                              session.is_cluster() ? replicas : 0));
+  if (!session.is_cluster()) PCACHE_TRY(session.daemon().Call(rpc::kWakeJobs, {}));
   if (!arguments.IsOn("detach")) return FollowJob(session, job.id(), arguments.IsOn("json"));
   if (arguments.IsOn("json")) {
     PrintLine(ToJson(job).Render());
@@ -76,13 +113,13 @@ Status RunJob(const Arguments& arguments, pb::Job::Kind kind) {
                 "expected PATH..., or --list FILE and at most the directory that "
                 "its relative paths start from");
   }
+  const uint32_t replicas = PCACHE_TRY(ReplicasAskedFor(arguments));
   const std::vector<std::string> names =
       listed ? PCACHE_TRY(ReadFileList(arguments.Text("list"))) : arguments.operands;
   const auto session =
       PCACHE_TRY(listed ? OpenForList(arguments, names) : Session::Open(arguments, names));
-  const ListInterpreter list(
-      *session, arguments.operands.empty() ? "" : arguments.operands.front(),
-      PCACHE_TRY(session->daemon().Call(rpc::kMasterStatus, {})).link().url());
+  const ListInterpreter list(*session, arguments.operands.empty() ? "" : arguments.operands.front(),
+                             PCACHE_TRY(LinksOfSession(*session)));
 
   Failures failures;
   std::vector<std::string> paths;
@@ -95,17 +132,17 @@ Status RunJob(const Arguments& arguments, pb::Job::Kind kind) {
       failures.Note(name.substr(0, PATH_MAX), std::unexpected(path.error()));
     }
   }
-  if (!paths.empty()) PCACHE_TRY(StartJob(*session, arguments, kind, paths));
+  if (!paths.empty()) PCACHE_TRY(StartJob(*session, arguments, kind, paths, replicas));
   return failures.Outcome();
 }
 
 Status RunUnpin(const Arguments& arguments) {
   if (!arguments.IsOn("all")) return RunJob(arguments, pb::Job::UNPIN);
   if (!arguments.operands.empty() || arguments.Has("list")) {
-    return Fail(Code::kInvalid, "--all takes no paths; choose the mount with --cluster");
+    return Fail(Code::kInvalid, "--all takes no paths; choose the PCache with --cluster");
   }
   const auto session = PCACHE_TRY(Session::Open(arguments, {}));
-  PCACHE_TRY(session->daemon().Call(rpc::kPinBlobs, {}));
+  PCACHE_TRY(session->client().worker().Call(rpc::kPinBlobs, {}));
   PrintLine(arguments.IsOn("json")
                 ? Json::Object().Set("kind", "unpin").Set("state", "done").Render()
                 : "Unpinned everything");
@@ -125,15 +162,27 @@ Command JobCommand(std::string_view summary) {
           .run = [](const Arguments& arguments) { return RunJob(arguments, Kind); }};
 }
 
+Command WithReplicas(Command command) {
+  command.flags.insert(
+      command.flags.begin(),
+      {{"replicas", Flag::Kind::kText, "N", "In a cluster: on this many workers (1)"},
+       {.name = "everywhere", .help = "In a cluster: on every worker"}});
+  return command;
+}
+
 }  // namespace
 
-Command WarmCommand() { return JobCommand<pb::Job::WARM>("Bring files and trees into the cache"); }
+Command WarmCommand() {
+  return WithReplicas(JobCommand<pb::Job::WARM>("Bring files and trees into the cache"));
+}
 
 Command EvictCommand() {
   return JobCommand<pb::Job::EVICT>("Drop them from the cache; the origin keeps them");
 }
 
-Command PinCommand() { return JobCommand<pb::Job::PIN>("Warm them, and keep them from eviction"); }
+Command PinCommand() {
+  return WithReplicas(JobCommand<pb::Job::PIN>("Warm them, and keep them from eviction"));
+}
 
 Command UnpinCommand() {
   Command command = JobCommand<pb::Job::UNPIN>("Let them be evicted again");

@@ -1,16 +1,28 @@
 #include "cli/commands/commands.h"
 
+#include <algorithm>
+
+#include "cli/connection.h"
+
 namespace pcache::cli {
 
 std::vector<Command> AllCommands() {
-  return {
-      MountCommand(),    UmountCommand(),   StatusCommand(),    WarmCommand(),
-      EvictCommand(),    PinCommand(),      UnpinCommand(),     PersistCommand(),
-      RefreshCommand(),  LsCommand(),       StatCommand(),      DuCommand(),
-      CatCommand(),      CpCommand(),       MvCommand(),        RmCommand(),
-      JobLsCommand(),    JobWaitCommand(),  JobCancelCommand(), PolicySetCommand(),
-      PolicyLsCommand(), PolicyRmCommand(), BenchCommand(),
+  std::vector<Command> commands = {
+      MountCommand(),       UmountCommand(),   StatusCommand(),    WarmCommand(),
+      EvictCommand(),       PinCommand(),      UnpinCommand(),     PersistCommand(),
+      RefreshCommand(),     LsCommand(),       StatCommand(),      DuCommand(),
+      CatCommand(),         CpCommand(),       MvCommand(),        RmCommand(),
+      JobLsCommand(),       JobWaitCommand(),  JobCancelCommand(), PolicySetCommand(),
+      PolicyLsCommand(),    PolicyRmCommand(), BenchCommand(),     ServeCommand(),
+      LinkAddCommand(),     LinkSetCommand(),  LinkLsCommand(),    LinkRmCommand(),
+      KeyAddCommand(),      KeyLsCommand(),    KeyRmCommand(),     WorkerLsCommand(),
+      WorkerDrainCommand(), ShutdownCommand(),
   };
+  for (Command& command : commands) {
+    if (std::ranges::count(command.flags, kClusterFlag.help, &Flag::help) == 0) continue;
+    for (const Flag& flag : CredentialFlags()) command.flags.push_back(flag);
+  }
+  return commands;
 }
 
 }  // namespace pcache::cli

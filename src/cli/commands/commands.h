@@ -13,6 +13,18 @@ namespace pcache::cli {
 [[nodiscard]] Command UmountCommand();
 [[nodiscard]] Command StatusCommand();
 
+[[nodiscard]] Command ServeCommand();
+[[nodiscard]] Command ShutdownCommand();
+[[nodiscard]] Command LinkAddCommand();
+[[nodiscard]] Command LinkSetCommand();
+[[nodiscard]] Command LinkLsCommand();
+[[nodiscard]] Command LinkRmCommand();
+[[nodiscard]] Command KeyAddCommand();
+[[nodiscard]] Command KeyLsCommand();
+[[nodiscard]] Command KeyRmCommand();
+[[nodiscard]] Command WorkerLsCommand();
+[[nodiscard]] Command WorkerDrainCommand();
+
 [[nodiscard]] Command WarmCommand();
 [[nodiscard]] Command EvictCommand();
 [[nodiscard]] Command PinCommand();

@@ -45,7 +45,9 @@ class Router {
     if (existing && S_ISDIR(existing->mode)) {
       // "dir/." means what is in it. The name is the operand's, even if that is a link.
       const Location named = PCACHE_TRY(Locate(operand, /*follow=*/false));
-      const std::string_view name = LastName(named.path == "/" ? operand : named.path);
+      const bool is_root =
+          named.path == "/" || (named.tree == pcache_.get() && named.path == session_.mount().root);
+      const std::string_view name = LastName(is_root ? operand : named.path);
       if (name != "." && name != ".." && LastName(operand) != ".")
         to.path = ChildPath(to.path, name);
     } else if (sources().size() > 1 || (destination.ends_with('/') && !S_ISDIR(source.mode))) {
@@ -59,6 +61,11 @@ class Router {
     }
     return Route{
         .from = *from.tree, .source = std::move(source), .to = *to.tree, .to_path = to.path};
+  }
+
+  [[nodiscard]] bool IsRoot(const Route& route) const {
+    return &route.from == pcache_.get() ? session_.IsRoot(route.source.path)
+                                        : route.source.path == "/";
   }
 
  private:
@@ -132,11 +139,12 @@ Status MoveAcross(const Route& route) {
 
 Status MoveOne(Router& router, const std::string& operand) {
   const Route route = PCACHE_TRY(router.RouteOf(operand, /*follow=*/false));
-  if (route.source.path == "/" || LastName(operand) == ".") {
-    return Fail(Code::kNotPermitted, "the root of a mount, or '.', cannot be moved");
+  if (router.IsRoot(route) || LastName(operand) == ".") {
+    return Fail(Code::kNotPermitted, "the root of a mount or a link, or '.', cannot be moved");
   }
   if (&route.from != &route.to) return MoveAcross(route);
-  return route.to.Rename(route.source.path, route.to_path);
+  Status renamed = route.to.Rename(route.source.path, route.to_path);
+  return Is(renamed, Code::kCrossLink) ? MoveAcross(route) : renamed;
 }
 
 Status RunMv(const Arguments& arguments) {

@@ -18,7 +18,7 @@ Result<uint64_t> ParseJobId(std::string_view text) {
 
 Status RunJobLs(const Arguments& arguments) {
   const auto session = PCACHE_TRY(Session::Open(arguments, {}));
-  const pb::JobList list = PCACHE_TRY(session->daemon().Call(rpc::kListJobs, {}));
+  const pb::JobList list = PCACHE_TRY(session->master().Call(rpc::kListJobs, {}));
   if (arguments.IsOn("json")) {
     Json jobs = Json::Array();
     for (const pb::Job& job : list.jobs()) jobs.Append(ToJson(job));
@@ -45,7 +45,7 @@ Status RunJobCancel(const Arguments& arguments) {
   pb::JobRef ref;
   ref.set_id(PCACHE_TRY(ParseJobId(arguments.operands.front())));
   const auto session = PCACHE_TRY(Session::Open(arguments, {}));
-  const pb::Job job = PCACHE_TRY(session->daemon().Call(rpc::kCancelJob, ref));
+  const pb::Job job = PCACHE_TRY(session->master().Call(rpc::kCancelJob, ref));
   if (arguments.IsOn("json")) {
     PrintLine(ToJson(job).Render());
   } else if (job.state() == pb::Job::CANCELLED) {

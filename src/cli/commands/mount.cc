@@ -3,6 +3,8 @@
 #include <filesystem>
 
 #include "cli/commands/commands.h"
+#include "cli/daemon/cluster_mount.h"
+#include "cli/daemon/daemon.h"
 #include "cli/daemon/plan.h"
 #include "cli/daemon/process.h"
 #include "cli/daemon/state_directory.h"
@@ -56,14 +58,16 @@ Status RunMount(const Arguments& arguments) {
   const MountPlan plan = PCACHE_TRY(PlanMount(arguments, PCACHE_TRY(MountTable::Read())));
   PCACHE_TRY(VacateMountPoint(plan.directory));
   PCACHE_TRY(CheckMountPoint(plan.directory));
-  return RunDaemon(plan);
+  return RunDaemon(plan.process, [&](StateDirectory& state) {
+    return plan.cluster ? StartClusterMount(plan, state) : StartOneNode(plan, state);
+  });
 }
 
 }  // namespace
 
 Command MountCommand() {
   return {.name = "mount",
-          .summary = "Mount s3://BUCKET/PREFIX, file:///DIR or a directory",
+          .summary = "Mount s3://BUCKET/PREFIX, a directory, or a cluster: pcache://HOST:PORT/PATH",
           .operands = "SOURCE DIR",
           .min_operands = 2,
           .max_operands = 2,

@@ -51,7 +51,7 @@ Status RunPersist(const Arguments& arguments) {
   const bool sparse = arguments.IsOn("sparse");
   const auto session = PCACHE_TRY(Session::Open(arguments, arguments.operands));
   std::vector<std::string> operands = arguments.operands;
-  if (operands.empty()) operands.emplace_back("pcache:///");
+  if (operands.empty()) operands.push_back("pcache://" + session->scope());
 
   // Hurry them all before waiting for any, so that they upload together.
   Failures failures;

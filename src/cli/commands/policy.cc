@@ -13,7 +13,7 @@ Status SetCacheOnly(const Session& session, const std::string& path, bool cache_
   pb::SetCacheOnlyRequest request;
   request.set_path(path);
   request.set_cache_only(cache_only);
-  const auto set = session.daemon().Call(rpc::kSetCacheOnly, request);
+  const auto set = session.master().Call(rpc::kSetCacheOnly, request);
   if (!set) return Wrap(set.error(), session.Display(path));
   return {};
 }
@@ -32,7 +32,7 @@ Status RunPolicySet(const Arguments& arguments) {
 Status RunPolicyRm(const Arguments& arguments) {
   const auto session = PCACHE_TRY(Session::Open(arguments, arguments.operands));
   const std::string path = PCACHE_TRY(session->PathOf(arguments.operands.front()));
-  const pb::MasterStatus status = PCACHE_TRY(session->daemon().Call(rpc::kMasterStatus, {}));
+  const pb::MasterStatus status = PCACHE_TRY(session->master().Call(rpc::kMasterStatus, {}));
   if (std::ranges::count(status.cache_only(), path) == 0) {
     return Fail(Code::kNotFound, "{} has no policy of its own; see 'pcache policy ls'",
                 session->Display(path));
@@ -44,7 +44,7 @@ Status RunPolicyRm(const Arguments& arguments) {
 
 Status RunPolicyLs(const Arguments& arguments) {
   const auto session = PCACHE_TRY(Session::Open(arguments, {}));
-  const pb::MasterStatus status = PCACHE_TRY(session->daemon().Call(rpc::kMasterStatus, {}));
+  const pb::MasterStatus status = PCACHE_TRY(session->master().Call(rpc::kMasterStatus, {}));
   Json policies = Json::Array();
   for (const std::string& path : status.cache_only()) {
     policies.Append(Json::Object().Set("path", path).Set("cache_only", true));

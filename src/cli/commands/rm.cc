@@ -15,9 +15,9 @@ Status RemoveOperand(const Session& session, const Arguments& arguments, std::st
   const std::string path = PCACHE_TRY(session.PathOf(operand, /*follow=*/false));
   const auto names = Split(operand, '/');
   // Each of these is too easily the result of an empty variable or a slip.
-  if (path == "/" || names.empty() || names.back() == "." || names.back() == "..") {
+  if (session.IsRoot(path) || names.empty() || names.back() == "." || names.back() == "..") {
     return Fail(Code::kNotPermitted,
-                "will not remove the root of a mount, '.' or '..'; name what is in it");
+                "will not remove the root of a mount or a link, '.' or '..'; name what is in it");
   }
   const auto tree = PCacheTree(session);
   const auto found = tree->Stat(path, /*follow=*/false);

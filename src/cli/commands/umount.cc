@@ -47,11 +47,12 @@ Status Linger(rpc::Channel& daemon) {
   return {};
 }
 
-Status UnmountAndDrain(const Session& session, Instant deadline, bool& unmounted) {
-  const MountEntry& mount = session.mount();
-  PCACHE_TRY(Linger(session.daemon()));
+// `drain` is called once all that was written through the mount is committed.
+Status UnmountAndDrain(rpc::Channel& daemon, const MountEntry& mount,
+                       const std::function<Status()>& drain, bool& unmounted) {
+  PCACHE_TRY(Linger(daemon));
   const Periodic reminder("linger", [&] {
-    std::ignore = Linger(session.daemon());  // A daemon that is gone fails the drain as well.
+    std::ignore = Linger(daemon);  // A daemon that is gone fails the drain as well.
     return kLingerTime / 10;
   });
   const Status ended = fuse::Unmount(mount.directory, /*lazy=*/false);
@@ -63,8 +64,8 @@ Status UnmountAndDrain(const Session& session, Instant deadline, bool& unmounted
   }
   PCACHE_TRY(ended);
   unmounted = true;
-  PCACHE_TRY(session.daemon().Call(rpc::kDetachMount, {}));
-  return Drain(session.client(), mount, deadline);
+  PCACHE_TRY(daemon.Call(rpc::kDetachMount, {}));
+  return drain();
 }
 
 Status AwaitExit(const MountEntry& mount, const UniqueFd& process) {
@@ -77,9 +78,11 @@ Status AwaitExit(const MountEntry& mount, const UniqueFd& process) {
 }
 
 Status StopLiveMount(const MountTable& table, const MountEntry& mount, Instant deadline) {
-  auto session = PCACHE_TRY(Session::Open(table, mount));
-  const std::string served =
-      PCACHE_TRY(session->daemon().Call(rpc::kDaemonStatus, {})).mount().directory();
+  // A cluster goes on persisting by itself, and need not even be reachable.
+  const bool of_cluster = KindOfState(mount.state) == StateKind::kClusterMount;
+  const auto daemon = PCACHE_TRY(ConnectDaemon(mount));
+  auto session = of_cluster ? nullptr : PCACHE_TRY(Session::Open(table, {.mount = mount}));
+  const std::string served = PCACHE_TRY(daemon->Call(rpc::kDaemonStatus, {})).mount().directory();
   if (served != mount.directory && table.Holding(served).state == mount.state) {
     return Fail(Code::kInvalid, "{} is a bind mount of {}; remove it with the system's umount",
                 mount.directory, served);
@@ -88,16 +91,18 @@ Status StopLiveMount(const MountTable& table, const MountEntry& mount, Instant d
       static_cast<int>(syscall(SYS_pidfd_open, DaemonOf(mount.state).value_or(0), 0)));
 
   bool unmounted = false;
-  Status drained = UnmountAndDrain(*session, deadline, unmounted);
+  Status drained = UnmountAndDrain(
+      *daemon, mount,
+      [&] { return session ? Drain(session->client(), mount, deadline) : Status(); }, unmounted);
   if (!unmounted) {
-    std::ignore = session->daemon().Call(rpc::kLinger, {});  // It would lapse by itself.
+    std::ignore = daemon->Call(rpc::kLinger, {});  // It would lapse by itself.
     return drained;
   }
   if (Is(drained, Code::kInterrupted)) {
     return Fail(Code::kInterrupted, "interrupted; what is not persisted resumes at the next mount");
   }
   // The daemon may close the connection before it replies; its exit is what counts.
-  std::ignore = session->daemon().Call(rpc::kStopDaemon, {});
+  std::ignore = daemon->Call(rpc::kStopDaemon, {});
   session.reset();
   PCACHE_TRY(AwaitExit(mount, process));
   return drained;
@@ -107,7 +112,7 @@ Status StopLiveMount(const MountTable& table, const MountEntry& mount, Instant d
 Status FinishDeadMount(const MountEntry& mount, Instant deadline) {
   if (access(StorePath(mount.state).c_str(), F_OK) != 0 && errno == ENOENT) return {};
   SetLogLevel(LogLevel::kError);
-  const auto state = PCACHE_TRY(StateDirectory::Lock(mount.state));
+  const auto state = PCACHE_TRY(StateDirectory::Lock(mount.state, StateKind::kOneNode));
   const std::optional<pb::NodeSettings> settings = PCACHE_TRY(state->Load());
   if (!settings) return {};
   if (PCACHE_TRY(EffectiveEndpoint(settings->link())) != settings->link().endpoint()) {
@@ -148,7 +153,7 @@ Status RunUmount(const Arguments& arguments) {
 
 Command UmountCommand() {
   return {.name = "umount",
-          .summary = "Unmount, wait until everything is persisted, and stop the daemon",
+          .summary = "Unmount once everything is persisted or, in a cluster, held",
           .operands = "DIR",
           .min_operands = 1,
           .max_operands = 1,

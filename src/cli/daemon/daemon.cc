@@ -1,12 +1,13 @@
 #include "cli/daemon/daemon.h"
 
-#include <algorithm>
-
 #include "base/cancel.h"
 #include "cli/backlog.h"
 #include "cli/command_line.h"
+#include "cli/daemon/mount_door.h"
+#include "cli/daemon/node.h"
 #include "cli/output.h"
 #include "cli/units.h"
+#include "jobs/runner.h"
 #include "rpc/daemon_methods.h"
 #include "rpc/worker_methods.h"
 
@@ -18,7 +19,6 @@ constexpr Duration kLastUploadsTime = 4s;
 constexpr Duration kDetachTime = 3s;
 // An origin that has worked before is not needed to mount, so it is not waited for long.
 constexpr Duration kKnownOriginCheckTime = 3s;
-constexpr Duration kLongestLinger = 1min;
 
 bool SameOrigin(const pb::Link& a, const pb::Link& b) {
   return a.url() == b.url() && a.endpoint() == b.endpoint();
@@ -40,47 +40,58 @@ pb::DaemonStatus::Origin ToMessage(const origin::Health& health) {
   return message;
 }
 
-}  // namespace
+class Daemon final : public Service {
+ public:
+  explicit Daemon(MountPlan plan) : plan_(std::move(plan)) {}
 
-Result<std::unique_ptr<Daemon>> Daemon::Start(MountPlan plan, StateDirectory& state) {
+  [[nodiscard]] Status Start(StateDirectory& state);
+  Status Announce() override;
+  bool Finished() override { return door_.Finished(); }
+  void WindDown() override;
+
+ private:
+  [[nodiscard]] Status ReachOrigin(bool known_to_work);
+
+  MountPlan plan_;
+  std::vector<std::string> warnings_;
+
+  // Each of these uses those above it.
+  rpc::Dispatcher dispatcher_;
+  std::shared_ptr<origin::Origin> origin_;
+  std::unique_ptr<Node> node_;
+  std::unique_ptr<jobs::Runner> runner_;
+  MountDoor door_{plan_, dispatcher_, kDetachTime, [this](pb::DaemonStatus& status) {
+                    *status.mutable_origin() = ToMessage(origin_->health());
+                  }};
+};
+
+Status Daemon::Start(StateDirectory& state) {
   const std::optional<pb::NodeSettings> previous = PCACHE_TRY(state.Load());
-  if (previous && previous->link().url() != plan.node.link().url()) {
+  if (previous && previous->link().url() != plan_.node.link().url()) {
     return Fail(Code::kInvalid, "state directory {} belongs to {}; choose another --state for {}",
-                state.path(), previous->link().url(), plan.node.link().url());
+                state.path(), previous->link().url(), plan_.node.link().url());
   }
-  if (previous && plan.node.cache_directories().empty()) {
-    *plan.node.mutable_cache_directories() = previous->cache_directories();
+  if (previous && plan_.node.cache_directories().empty()) {
+    *plan_.node.mutable_cache_directories() = previous->cache_directories();
   }
-  if (plan.node.cache_directories().empty()) {
-    plan.node.add_cache_directories(DefaultCachePath(state.path()));
+  if (plan_.node.cache_directories().empty()) {
+    plan_.node.add_cache_directories(DefaultCachePath(state.path()));
   }
 
-  std::unique_ptr<Daemon> daemon(new Daemon(std::move(plan), state));
-  const MountPlan& settled = daemon->plan_;
-  PCACHE_TRY(daemon->ReachOrigin(previous && SameOrigin(previous->link(), settled.node.link())));
-  daemon->ServeControlMethods();
-  daemon->node_ =
-      PCACHE_TRY(Node::Start(state, settled.node, daemon->origin_, daemon->dispatcher_));
-  client::LinkClient& client = daemon->node_->client();
-  daemon->runner_ = jobs::StartRunner(client, [&client] { return client.lease(); });
-
-  // Held until the mount is in place, so that early callers wait rather than find none.
-  const std::scoped_lock lock(daemon->mount_mutex_);
-  daemon->server_ = PCACHE_TRY(rpc::Listen(SocketPath(state.path()), daemon->dispatcher_));
-  daemon->mount_ =
-      PCACHE_TRY(fuse::Start({.directory = settled.directory,
-                              .device_name = DeviceName(state.path()),
-                              .allow_other = settled.allow_other,
-                              .passthrough = settled.passthrough,
-                              .memory_bytes = MemoryShares(settled.node.memory_bytes()).mount},
-                             client));
-  PCACHE_TRY(daemon->node_->RecordStart());
-  LogInfo("pcache {} (pid {}) mounted {} at {}", Version(), getpid(), settled.node.link().url(),
-          settled.directory);
-  return daemon;
+  PCACHE_TRY(ReachOrigin(previous && SameOrigin(previous->link(), plan_.node.link())));
+  dispatcher_.Handle(rpc::kWakeJobs, [this](const pb::Empty&) -> Result<pb::Empty> {
+    runner_->Wake();
+    return {};
+  });
+  node_ = PCACHE_TRY(Node::Start(state, plan_.node, origin_, dispatcher_));
+  client::LinkClient& client = node_->client();
+  runner_ = jobs::StartRunner(client, [&client] { return client.lease(); });
+  PCACHE_TRY(door_.Open(client, MemoryShares(plan_.node.memory_bytes()).mount));
+  PCACHE_TRY(node_->RecordStart());
+  LogInfo("pcache {} (pid {}) mounted {} at {}", Version(), getpid(), plan_.node.link().url(),
+          plan_.directory);
+  return {};
 }
-
-Daemon::~Daemon() = default;
 
 Status Daemon::ReachOrigin(bool known_to_work) {
   origin_ = PCACHE_TRY(OpenOrigin(plan_.node));
@@ -98,53 +109,10 @@ Status Daemon::ReachOrigin(bool known_to_work) {
   return {};
 }
 
-void Daemon::ServeControlMethods() {
-  using Done = Result<pb::Empty>;
-  dispatcher_.Handle(rpc::kDaemonStatus,
-                     [this](const pb::Empty&) -> Result<pb::DaemonStatus> { return Report(); });
-  dispatcher_.Handle(rpc::kLinger, [this](const pb::LingerRequest& request) -> Done {
-    linger_until_ = Now() + std::clamp(Duration(request.duration_ns()), {}, kLongestLinger);
-    return {};
-  });
-  dispatcher_.Handle(rpc::kDetachMount, [this](const pb::Empty&) -> Done {
-    Detach();
-    return {};
-  });
-  dispatcher_.Handle(rpc::kStopDaemon, [this](const pb::Empty&) -> Done {
-    told_to_stop_ = true;
-    return {};
-  });
-  dispatcher_.Handle(rpc::kWakeJobs, [this](const pb::Empty&) -> Done {
-    runner_->Wake();
-    return {};
-  });
-}
-
-pb::DaemonStatus Daemon::Report() {
-  pb::DaemonStatus status;
-  status.set_version(std::string(Version()));
-  status.set_pid(static_cast<uint32_t>(getpid()));
-  status.set_state(state_.path());
-  *status.mutable_origin() = ToMessage(origin_->health());
-
-  const std::scoped_lock lock(mount_mutex_);
-  const fuse::Report report = mount_ ? mount_->report() : fuse::Report();
-  pb::DaemonStatus::Mount& mount = *status.mutable_mount();
-  mount.set_directory(plan_.directory);
-  mount.set_passthrough(report.passthrough);
-  mount.set_passthrough_obstacle(plan_.node.verify_always() ? "--verify always checks every read"
-                                                            : report.passthrough_obstacle);
-  mount.set_passthrough_opens(report.passthrough_opens);
-  mount.set_requests(report.requests);
-  mount.set_open_files(report.open_files);
-  mount.set_nodes(report.nodes);
-  return status;
-}
-
 Status Daemon::Announce() {
   const pb::WorkerStatus cache = PCACHE_TRY(dispatcher_.Call(rpc::kWorkerStatus, {}));
   Print("Mounted {} at {}", plan_.node.link().url(), plan_.directory);
-  Print("  state  {}", state_.path());
+  Print("  state  {}", plan_.process.state);
   for (const pb::WorkerStatus::Disk& disk : cache.disks()) {
     Print("  cache  {} (up to {}{})", disk.path(), FormatSize(disk.capacity_bytes()),
           disk.memory() ? ", in memory" : "");
@@ -158,25 +126,10 @@ Status Daemon::Announce() {
   return {};
 }
 
-bool Daemon::Finished() {
-  if (told_to_stop_) return true;
-  // Never waits, so that signals are still heard while a detach hangs.
-  const std::unique_lock lock(mount_mutex_, std::try_to_lock);
-  return lock && (!mount_ || mount_->ended()) && Now() > linger_until_.load();
-}
-
-void Daemon::Detach() {
-  // The last commits of a write-through mount would otherwise wait for a hung origin.
-  const CancelScope impatience([deadline = Now() + kDetachTime] { return Now() > deadline; });
-  const std::scoped_lock lock(mount_mutex_);
-  mount_.reset();
-}
-
 void Daemon::WindDown() {
-  Detach();
-  server_.reset();
+  door_.Close();
   runner_.reset();
-  if (!told_to_stop_) {
+  if (!door_.told_to_stop()) {
     client::Client& client = node_->client();
     const auto left = AwaitPersisted(client, {.directory = plan_.directory, .root = "/"},
                                      client.root(), /*sparse=*/false, Now() + kLastUploadsTime);
@@ -186,6 +139,14 @@ void Daemon::WindDown() {
   if (const Status recorded = node_->RecordStop(); !recorded) {
     LogWarning("cannot record the stop: {}", recorded.error().message);
   }
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Service>> StartOneNode(MountPlan plan, StateDirectory& state) {
+  auto daemon = std::make_unique<Daemon>(std::move(plan));
+  PCACHE_TRY(daemon->Start(state));
+  return daemon;
 }
 
 }  // namespace pcache::cli

@@ -1,25 +1,29 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "base/log.h"
 #include "cli/command.h"
+#include "cli/daemon/process.h"
 #include "cli/mount_table.h"
 #include "proto/daemon.pb.h"
 
 namespace pcache::cli {
 
 // Everything that `pcache mount` was asked for, checked as far as is possible without changing
-// anything or asking the origin. Paths are resolved.
+// anything or asking the origin or the cluster. Paths are resolved.
 struct MountPlan {
+  ProcessPlan process;
   std::string directory;
-  std::string state;
   pb::NodeSettings node;  // With no cache directories unless they were given.
   bool allow_other = false;
   bool passthrough = true;
-  bool foreground = false;
-  LogLevel log_level = LogLevel::kInfo;
+
+  // For a mount of a cluster, whose `node` has neither a link nor a cache.
+  std::optional<pb::ClusterAccess> cluster;
+  std::string worker_state;  // Empty to look for this node's.
+  bool without_worker = false;
 };
 
 [[nodiscard]] std::vector<Flag> MountFlags();

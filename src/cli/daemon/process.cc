@@ -13,7 +13,6 @@
 #include <thread>
 
 #include "base/cancel.h"
-#include "cli/daemon/daemon.h"
 #include "cli/output.h"
 
 namespace pcache::cli {
@@ -66,22 +65,26 @@ void ExitAfter(Duration deadline) {
   }).detach();
 }
 
-// `mounted` is called once the mount works. If it fails, the daemon stops.
-Status Serve(const MountPlan& plan, const std::function<Status()>& mounted) {
+// `started` is called once the service works. If it fails, the service stops.
+Status Serve(const ProcessPlan& plan, const StartService& start,
+             const std::function<Status()>& started) {
   PrepareProcess();
-  const auto state = PCACHE_TRY(StateDirectory::Lock(plan.state));
+  const auto state = PCACHE_TRY(StateDirectory::Lock(plan.state, plan.kind));
   SetLogLevel(plan.log_level);
   if (!plan.foreground) LogToFile(LogPath(plan.state));
 
   bool signalled = false;
-  std::unique_ptr<Daemon> daemon;
+  std::unique_ptr<Service> daemon;
   {
     const CancelScope stoppable([&] { return signalled = signalled || AwaitStopSignal({}); });
-    daemon = PCACHE_TRY(Daemon::Start(plan, *state));
+    auto running = start(*state);
+    // Being stopped while it waits for its cluster is no failure of a server.
+    if (!running && signalled && plan.kind == StateKind::kServer) return {};
+    daemon = PCACHE_TRY(std::move(running));
   }
   Status announced = daemon->Announce();
   std::ignore = std::fflush(stdout);
-  if (announced) announced = mounted();
+  if (announced) announced = started();
 
   for (Instant trimmed = Now(); announced && !signalled && !daemon->Finished();) {
     signalled = AwaitStopSignal(kCancelPollInterval);
@@ -98,7 +101,7 @@ Status Serve(const MountPlan& plan, const std::function<Status()>& mounted) {
 }
 
 // Lets go of the terminal, or of the pipes that a caller is reading to their end.
-Status LeaveCaller(const MountPlan& plan) {
+Status LeaveCaller(const ProcessPlan& plan) {
   const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
   // What the runtime prints on a crash belongs in the log.
   const UniqueFd log(
@@ -110,14 +113,15 @@ Status LeaveCaller(const MountPlan& plan) {
   return {};
 }
 
-[[noreturn]] void BecomeDaemon(const MountPlan& plan, UniqueFd parent) {
+[[noreturn]] void BecomeDaemon(const ProcessPlan& plan, const StartService& start,
+                               UniqueFd parent) {
   setsid();
   // Descriptors that the caller left open could keep other mounts busy and its pipes unfinished.
   const auto kept = static_cast<unsigned>(parent.get());
   close_range(STDERR_FILENO + 1, kept - 1, 0);
   close_range(kept + 1, ~0U, 0);
 
-  const Status served = Serve(plan, [&]() -> Status {
+  const Status served = Serve(plan, start, [&]() -> Status {
     PCACHE_TRY(LeaveCaller(plan));
     if (write(parent.get(), "!", 1) != 1) return Fail(Code::kInterrupted, "mount was interrupted");
     parent.Reset();
@@ -139,9 +143,9 @@ void OpenStandardStreams() {
 
 }  // namespace
 
-Status RunDaemon(const MountPlan& plan) {
+Status RunDaemon(const ProcessPlan& plan, const StartService& start) {
   OpenStandardStreams();
-  if (plan.foreground) return Serve(plan, [] { return Status(); });
+  if (plan.foreground) return Serve(plan, start, [] { return Status(); });
 
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno(errno, "cannot start the daemon");
@@ -152,7 +156,7 @@ Status RunDaemon(const MountPlan& plan) {
   if (child < 0) return FailErrno(errno, "cannot start the daemon");
   if (child == 0) {
     from_child.Reset();
-    BecomeDaemon(plan, std::move(to_parent));
+    BecomeDaemon(plan, start, std::move(to_parent));
   }
 
   to_parent.Reset();

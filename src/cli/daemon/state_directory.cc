@@ -21,7 +21,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kStateFormat = "pcache state 1";
+struct StateFormat {
+  std::string_view text;
+  std::string_view owner;
+};
+// In the order of StateKind.
+constexpr auto kStateFormats = std::to_array<StateFormat>({
+    {"pcache state 1", "a one-node PCache"},
+    {"pcache mount 1", "a mount of a cluster"},
+    {"pcache server 1", "a cluster's server"},
+});
+const StateFormat& FormatOf(StateKind kind) { return kStateFormats.at(static_cast<size_t>(kind)); }
+
 constexpr std::string_view kFormatName = "format";
 constexpr std::string_view kLockName = "lock";
 constexpr std::string_view kSettingsName = "settings";
@@ -32,27 +43,46 @@ Result<std::optional<pb::NodeSettings>> ReadSettings(std::string_view state) {
   const auto bytes = ReadWholeFile(path, kMiB);
   if (Is(bytes, Code::kNotFound)) return std::nullopt;
   pb::NodeSettings settings;
-  if (settings.ParseFromString(PCACHE_TRY(bytes)) && settings.has_link()) return settings;
-  return Fail(Code::kCorrupt, "{} is damaged; remove it, and mount with the same flags as before",
+  if (settings.ParseFromString(PCACHE_TRY(bytes)) && settings.memory_bytes() > 0) return settings;
+  return Fail(Code::kCorrupt, "{} is damaged; remove it, and start with the same flags as before",
               path);
 }
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
+std::vector<std::string> PathsIn(const std::string& directory) {
+  std::vector<std::string> paths;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(directory, error)) paths.push_back(entry.path());
+  return paths;
+}
+
 }  // namespace
+
+std::optional<StateKind> KindOfState(std::string_view state) {
+  const std::string text = ReadWholeFile(ChildPath(state, kFormatName), kMiB).value_or("");
+  const auto* found = std::ranges::find(kStateFormats, Trim(text), &StateFormat::text);
+  if (found == kStateFormats.end()) return std::nullopt;
+  return static_cast<StateKind>(found - kStateFormats.begin());
+}
 
 std::string SocketPath(std::string_view state) { return ChildPath(state, "control.sock"); }
 std::string LogPath(std::string_view state) { return ChildPath(state, "pcache.log"); }
 std::string StorePath(std::string_view state) { return ChildPath(state, "store"); }
 std::string DefaultCachePath(std::string_view state) { return ChildPath(state, "cache"); }
+std::string SecretPath(std::string_view state) { return ChildPath(state, "secret"); }
+std::string CommandSocketPath(std::string_view state) { return ChildPath(state, "commands.sock"); }
+
+std::string StateHome() {
+  const std::string base = Variable("XDG_STATE_HOME");
+  return (base.starts_with('/') ? base : ExpandHome("~/.local/state")) + "/pcache";
+}
 
 std::string DefaultStatePath(std::string_view url, std::string_view endpoint) {
-  std::string base = Variable("XDG_STATE_HOME");
-  if (!base.starts_with('/')) base = ExpandHome("~/.local/state");
   while (endpoint.ends_with('/')) endpoint.remove_suffix(1);
   std::string label(LastName(url).substr(0, 24));
   std::ranges::replace_if(label, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  return fmt::format("{}/pcache/{}-{:016x}", base, label, Hash64(url, Hash64(endpoint)));
+  return fmt::format("{}/{}-{:016x}", StateHome(), label, Hash64(url, Hash64(endpoint)));
 }
 
 std::optional<pid_t> DaemonOf(std::string_view state, Duration patience) {
@@ -64,8 +94,9 @@ std::optional<pid_t> DaemonOf(std::string_view state, Duration patience) {
   }
 }
 
-Result<std::unique_ptr<StateDirectory>> StateDirectory::Lock(const std::string& path) {
-  std::unique_ptr<StateDirectory> state(new StateDirectory(path));
+Result<std::unique_ptr<StateDirectory>> StateDirectory::Lock(const std::string& path,
+                                                             StateKind kind) {
+  std::unique_ptr<StateDirectory> state(new StateDirectory(path, kind));
   if (const Status made = state->MakeDirectories(path); !made) {
     return Fail(made.error().code, "{}; choose a state directory with --state",
                 made.error().message);
@@ -80,9 +111,8 @@ Result<std::unique_ptr<StateDirectory>> StateDirectory::Lock(const std::string& 
 StateDirectory::~StateDirectory() {
   std::error_code ignored;
   if (unused_) {
-    for (const std::string& path : {StorePath(path_), SocketPath(path_), LogPath(path_),
-                                    ChildPath(path_, kFormatName), ChildPath(path_, kLockName)}) {
-      fs::remove_all(path, ignored);
+    for (const std::string& path : PathsIn(path_)) {
+      if (std::ranges::count(found_, path) == 0) fs::remove_all(path, ignored);
     }
   }
   for (const std::string& path : new_caches_) fs::remove_all(path, ignored);
@@ -112,6 +142,13 @@ Status StateDirectory::CheckUsable() const {
     return Fail(Code::kDenied, "state directory {} belongs to user {}; choose another --state",
                 path_, status.st_uid);
   }
+  if (const auto kind = KindOfState(path_); kind && kind != kind_) {
+    return Fail(Code::kInvalid, "state directory {} belongs to {}; give {} a --state of its own{}",
+                path_, FormatOf(*kind).owner, FormatOf(kind_).owner,
+                kind == StateKind::kServer && kind_ == StateKind::kClusterMount
+                    ? ", and name this one with --worker"
+                    : "");
+  }
   if (Exists(ChildPath(path_, kFormatName))) return {};
 
   // What a first start makes before it has written the format, and what a new disk comes with.
@@ -140,26 +177,31 @@ Status StateDirectory::TakeLock() {
     if (errno != EAGAIN && errno != EACCES) return FailErrno(errno, "cannot lock " + path);
     holder = DaemonOf(path_);
   }
+  const bool server = kind_ == StateKind::kServer;
   return Fail(Code::kWouldBlock,
-              "state directory {} is in use by another daemon (pid {}); stop that one with "
-              "'pcache umount', or choose another --state",
-              path_, holder.value_or(0));
+              "state directory {} is in use by another {} (pid {}); stop that one{}, or choose "
+              "another --state",
+              path_, server ? "server" : "daemon", holder.value_or(0),
+              server ? "" : " with 'pcache umount'");
 }
 
 Status StateDirectory::CheckFormat() {
   const std::string path = ChildPath(path_, kFormatName);
+  const std::string_view ours = FormatOf(kind_).text;
   const auto format = ReadWholeFile(path, kMiB);
   if (Is(format, Code::kNotFound)) {
     unused_ = true;
-    return ReplaceFile(path, fmt::format("{}\n", kStateFormat));
+    found_ = PathsIn(path_);
+    std::erase(found_, ChildPath(path_, kLockName));
+    return ReplaceFile(path, fmt::format("{}\n", ours));
   }
   const std::string text = PCACHE_TRY(format);
-  if (Trim(text) == kStateFormat) return {};
+  if (Trim(text) == ours) return {};
   return Fail(
       Code::kUnsupported,
       "state directory {} has the format '{}', and this version reads '{}'; use the version "
       "that made it, or another --state",
-      path_, Trim(text).substr(0, 40), kStateFormat);
+      path_, Trim(text).substr(0, 40), ours);
 }
 
 Result<std::optional<pb::NodeSettings>> StateDirectory::Load() const { return ReadSettings(path_); }

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/cancel.h"
+#include "cli/json.h"
+#include "proto/daemon.pb.h"
+#include "proto/worker.pb.h"
+
+// How a cluster's workers and links are asked about and shown.
+namespace pcache::cli {
+
+// A report is wanted most when parts are down, so none of them may hold it up for long.
+inline constexpr Duration kReportPatience = 4s;
+
+// Calls `ask`, which returns a Result, and gives up on it after kReportPatience.
+template <typename Ask>
+[[nodiscard]] auto Impatiently(const Ask& ask) -> decltype(ask()) {
+  const Instant deadline = Now() + kReportPatience;
+  const CancelScope impatience([deadline] { return Now() > deadline; });
+  auto answer = ask();
+  if (!Is(answer, Code::kInterrupted) || Now() <= deadline) return answer;
+  return Fail(Code::kUnreachable, "no answer in {} s", kReportPatience / 1s);
+}
+
+struct WorkerReport {
+  pb::Worker worker;
+  std::optional<pb::WorkerStatus> cache;
+  std::string error;  // Why one that should be up did not answer.
+};
+
+// Asks those that are up, all at once. The holder of a key learns only what the map says.
+[[nodiscard]] Result<std::vector<WorkerReport>> AskWorkers(const pb::ClusterMap& map,
+                                                           const pb::ClusterAccess& access);
+
+// up, down, draining or drained.
+[[nodiscard]] std::string_view StateOf(const pb::Worker& worker);
+// "0123456789abcdef (gpu-17)"
+[[nodiscard]] std::string NameOf(const pb::Worker& worker);
+
+[[nodiscard]] Json ToJson(const google::protobuf::RepeatedPtrField<std::string>& texts);
+[[nodiscard]] Json ToJson(std::span<const WorkerReport> workers);
+[[nodiscard]] Json ToJson(const pb::Link& link, const pb::ClusterMap& map);
+// "s3://bucket/data, 2 copies, read-only"
+[[nodiscard]] std::string Describe(const pb::Link& link, const pb::ClusterMap& map);
+// In order of path.
+[[nodiscard]] std::vector<pb::Link> LinksOf(const pb::ClusterMap& map);
+
+}  // namespace pcache::cli

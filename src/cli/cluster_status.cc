@@ -1,0 +1,336 @@
+#include "cli/cluster_status.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "cli/backlog.h"
+#include "cli/cluster_report.h"
+#include "cli/command_line.h"
+#include "cli/connection.h"
+#include "cli/output.h"
+#include "cli/status_report.h"
+#include "cli/units.h"
+#include "client/namespace.h"
+#include "cluster/fan_out.h"
+#include "cluster/link_channel.h"
+#include "rpc/cluster_methods.h"
+#include "rpc/daemon_methods.h"
+#include "rpc/master_methods.h"
+
+namespace pcache::cli {
+namespace {
+
+constexpr size_t kQuestionsAtOnce = 32;
+// Of a larger cluster, only the workers that need attention are listed.
+constexpr size_t kWorkerLinesShown = 16;
+constexpr unsigned kStoreWarningPercent = 80;
+
+// What is missing did not answer, or may not be seen with a key.
+struct ClusterSnapshot {
+  bool reachable = false;
+  pb::ClusterMap map;
+  std::vector<pb::Link> links;
+  std::vector<std::optional<pb::Backlog>> link_backlogs;
+  std::vector<WorkerReport> workers;
+  std::optional<pb::ClusterStatus> cluster;
+  std::optional<pb::MasterStatus> master;
+  std::optional<pb::Backlog> pending;
+  std::optional<pb::DaemonStatus> daemon;
+  bool store_measured = false;
+  std::vector<std::pair<std::string, std::string>> errors;  // Part and cause.
+};
+
+// Puts questions to many parts at once, and notes those that fail.
+class Survey {
+ public:
+  explicit Survey(ClusterSnapshot& snapshot) : snapshot_(snapshot) {}
+
+  template <typename Answer, typename Question>
+  void Ask(std::string part, Answer& answer, Question question) {
+    questions_.emplace_back([this, part = std::move(part), &answer, question] {
+      auto result = question();
+      const std::scoped_lock lock(mutex_);
+      if (result) {
+        answer = *std::move(result);
+      } else {
+        snapshot_.errors.emplace_back(part, result.error().message);
+      }
+    });
+  }
+
+  template <typename Answer, typename Question>
+  void AskBriefly(std::string part, Answer& answer, Question question) {
+    Ask(std::move(part), answer, [question] { return Impatiently(question); });
+  }
+
+  Status Run() {
+    return cluster::FanOut("status", kQuestionsAtOnce).Run(questions_.size(), [this](size_t index) {
+      questions_[index]();
+      return Status();
+    });
+  }
+
+ private:
+  ClusterSnapshot& snapshot_;
+  std::vector<std::function<void()>> questions_;
+  std::mutex mutex_;  // Guards the answers.
+};
+
+void AskMasters(const Session& session, const Arguments& arguments, ClusterSnapshot& status,
+                Survey& survey) {
+  rpc::Channel& masters = session.view().master();
+  // Otherwise it is the sum over the links, which takes no leases and survives a failing shard.
+  if (!arguments.operands.empty() || status.map.has_key()) {
+    survey.AskBriefly("backlog", status.pending, [&]() -> Result<pb::Backlog> {
+      return session.client().GetBacklog(PCACHE_TRY(StatusScope(session, arguments)), {});
+    });
+  }
+
+  pb::MasterStatusRequest request;
+  request.set_measure_store(arguments.IsOn("store"));
+  request.set_clear_incidents(arguments.IsOn("clear-incidents"));
+  status.store_measured = request.measure_store();
+  const auto ask = [&session, request] {
+    return session.master().Call(rpc::kMasterStatus, request);
+  };
+  // Measuring takes long, and incidents that are cleared must be shown.
+  if (request.measure_store() || request.clear_incidents()) {
+    survey.Ask("incidents", status.master, ask);
+  } else {
+    survey.AskBriefly("incidents", status.master, ask);
+  }
+  if (status.map.has_key()) return;
+
+  survey.AskBriefly("stores", status.cluster,
+                    [&] { return masters.Call(rpc::kClusterStatus, {}); });
+  for (size_t i = 0; i < status.links.size(); ++i) {
+    const pb::Link& link = status.links[i];
+    survey.AskBriefly("link " + link.path(), status.link_backlogs[i], [&] {
+      pb::BacklogRequest whole;
+      whole.mutable_node()->set_ino(link.id());
+      return cluster::LinkChannel(masters, link.id()).Call(rpc::kBacklog, whole);
+    });
+  }
+}
+
+pb::Backlog SumOverLinks(const ClusterSnapshot& status) {
+  pb::Backlog sum;
+  for (size_t i = 0; i < status.links.size(); ++i) {
+    if (const auto& one = status.link_backlogs[i])
+      client::AddBacklog(sum, *one, status.links[i].path());
+  }
+  return sum;
+}
+
+Json MastersJson(const ClusterSnapshot& status) {
+  Json masters = Json::Array();
+  for (const pb::Master& master : status.map.masters()) {
+    masters.Append(Json::Object()
+                       .Set("id", cluster::FormatWorkerId(master.id()))
+                       .Set("host", master.host())
+                       .Set("addresses", ToJson(master.addresses()))
+                       .Set("up", master.up() && status.reachable)
+                       .Set("leader", status.cluster && status.cluster->leader() == master.id()));
+  }
+  return masters;
+}
+
+std::string IdOrNothing(uint64_t id) { return id == 0 ? "" : cluster::FormatWorkerId(id); }
+
+Json ClusterStatusJson(const ClusterSnapshot& status, const Target& target) {
+  const pb::ClusterStatus cluster = status.cluster.value_or(pb::ClusterStatus());
+  Json stores = Json::Array();
+  for (const pb::StoreStatus& store : cluster.stores()) {
+    stores.Append(Json::Object()
+                      .Set("url", store.url())
+                      .Set("embedded", store.url().empty())
+                      .Set("used_bytes", store.used_bytes())
+                      .Set("quota_bytes", store.quota_bytes())
+                      .Set("error", store.error()));
+  }
+  Json links = Json::Array();
+  for (size_t i = 0; i < status.links.size(); ++i) {
+    Json link = ToJson(status.links[i], status.map);
+    if (status.link_backlogs[i]) link.Set("pending", ToJson(*status.link_backlogs[i]));
+    links.Append(link);
+  }
+  Json errors = Json::Array();
+  for (const auto& [part, error] : status.errors) {
+    errors.Append(Json::Object().Set("part", part).Set("error", error));
+  }
+
+  Json json = Json::Object();
+  json.Set("version", Version())
+      .Set("cluster", Json::Object()
+                          .Set("name", status.map.name())
+                          .Set("reachable", status.reachable)
+                          .Set("tls", status.map.tls())
+                          .Set("closing", status.map.closing())
+                          .Set("leader", IdOrNothing(cluster.leader()))
+                          .Set("default_copies", status.map.default_copies())
+                          .Set("repaired_ns", cluster.repaired_ns())
+                          .Set("dirty_stripes", cluster.dirty_stripes())
+                          .Set("stripes_short_of_copies", cluster.stripes_short_of_copies()))
+      .Set("masters", MastersJson(status))
+      .Set("stores", stores)
+      .Set("workers", ToJson(status.workers))
+      .Set("links", links)
+      .Set("incidents", IncidentsJson(status.master.value_or(pb::MasterStatus())))
+      .Set("errors", errors);
+  if (status.pending) json.Set("pending", ToJson(*status.pending));
+  if (status.master && status.store_measured) json.Set("store", MeasuresJson(*status.master));
+  if (status.map.has_key()) {
+    const pb::Key& key = status.map.key();
+    json.Set("key", Json::Object()
+                        .Set("name", key.name())
+                        .Set("path", key.path())
+                        .Set("read_only", key.read_only()));
+  }
+  if (status.daemon) {
+    json.Set("mount", MountJson(*status.daemon)
+                          .Set("root", target.cluster->root())
+                          .Set("worker", IdOrNothing(target.cluster->worker())))
+        .Set("state", status.daemon->state());
+  }
+  return json;
+}
+
+void PrintMasters(const ClusterSnapshot& status) {
+  for (const pb::Master& master : status.map.masters()) {
+    const bool leads = status.cluster && status.cluster->leader() == master.id();
+    const std::string_view health = master.up() && status.reachable ? "up" : "DOWN";
+    Print("master       {} ({}) at {}, {}", cluster::FormatWorkerId(master.id()), master.host(),
+          JoinAddresses(master.addresses()), leads ? "leader" : health);
+  }
+  if (!status.cluster) return;
+  if (status.cluster->leader() == 0) Print("             NO LEADER: jobs and repair are waiting");
+  for (const pb::StoreStatus& store : status.cluster->stores()) {
+    if (store.url().empty()) {
+      Print("store        embedded in the master, which is a single point of failure");
+    } else if (!store.error().empty()) {
+      Print("store        {}, FAILING: {}", store.url(), store.error());
+    } else {
+      const unsigned used = Percent(store.used_bytes(), store.quota_bytes());
+      Print("store        {}, {} of {} used ({}%){}", store.url(), FormatSize(store.used_bytes()),
+            FormatSize(store.quota_bytes()), used,
+            used >= kStoreWarningPercent ? "; raise etcd's quota, or shard links" : "");
+    }
+  }
+}
+
+// Empty if there is none.
+std::string TroubleOf(const WorkerReport& report) {
+  if (!report.error.empty()) return "NO ANSWER: " + report.error;
+  if (StateOf(report.worker) == "down") return "DOWN";
+  if (StateOf(report.worker) != "up") return std::string(StateOf(report.worker));
+  if (!report.cache) return "";
+  for (const pb::WorkerStatus::Disk& disk : report.cache->disks()) {
+    if (!disk.failure().empty())
+      return fmt::format("{} SET ASIDE: {}", disk.path(), disk.failure());
+  }
+  return "";
+}
+
+void PrintWorkers(std::span<const WorkerReport> workers) {
+  const auto up = std::ranges::count_if(workers, [](const auto& each) { return each.worker.up(); });
+  Print("workers      {} of {} up", up, workers.size());
+  size_t lines = 0;
+  std::optional<pb::WorkerStatus> sum;
+  for (const WorkerReport& report : workers) {
+    std::string detail = TroubleOf(report);
+    if (!detail.empty() || workers.size() <= kWorkerLinesShown) {
+      if (detail.empty() && report.cache) {
+        detail = fmt::format("{} of {} used", FormatSize(report.cache->used_bytes()),
+                             FormatSize(report.cache->capacity_bytes()));
+      }
+      if (++lines <= kWorkerLinesShown) {
+        Print("             {}: {}", NameOf(report.worker), detail.empty() ? "up" : detail);
+      }
+    }
+    if (!report.cache) continue;
+    const pb::WorkerStatus& cache = *report.cache;
+    if (!sum) sum.emplace();
+    sum->set_capacity_bytes(sum->capacity_bytes() + cache.capacity_bytes());
+    sum->set_used_bytes(sum->used_bytes() + cache.used_bytes());
+    sum->set_dirty_bytes(sum->dirty_bytes() + cache.dirty_bytes());
+    sum->set_pinned_bytes(sum->pinned_bytes() + cache.pinned_bytes());
+    sum->set_corrupt_blocks(sum->corrupt_blocks() + cache.corrupt_blocks());
+  }
+  if (lines > kWorkerLinesShown) Print("             ... 'pcache worker ls' has the rest");
+  if (sum) PrintCache(*sum);
+}
+
+void PrintClusterStatus(const ClusterSnapshot& status, const Target& target) {
+  if (status.reachable) {
+    Print("cluster      {}, TLS {}{}", status.map.name(), status.map.tls() ? "on" : "off",
+          status.map.closing() ? ", SHUTTING DOWN" : "");
+  } else {
+    Print("cluster      {}, UNREACHABLE; this is what the mount last heard", status.map.name());
+  }
+  if (status.map.has_key()) {
+    const pb::Key& key = status.map.key();
+    Print("key          {}, for {}{}", key.name(), key.path(),
+          key.read_only() ? ", read-only" : "");
+  }
+  if (status.daemon) {
+    const WorkerId worker = target.cluster->worker();
+    Print("mount        {} (pid {}) shows {}, through {}", status.daemon->mount().directory(),
+          status.daemon->pid(), target.cluster->root(),
+          worker == 0 ? "no local worker" : "worker " + cluster::FormatWorkerId(worker));
+    PrintPassthrough(status.daemon->mount());
+    Print("state        {}", status.daemon->state());
+  }
+  PrintMasters(status);
+  PrintWorkers(status.workers);
+  if (status.links.empty()) Print("link         none; 'pcache link add PATH URL' adds one");
+  for (size_t i = 0; i < status.links.size(); ++i) {
+    const std::optional<pb::Backlog>& backlog = status.link_backlogs[i];
+    Print("link         {}: {}{}", status.links[i].path(), Describe(status.links[i], status.map),
+          backlog && !IsEmpty(*backlog) ? "; pending " + Summarise(*backlog) : "");
+  }
+  if (status.pending) PrintPending(*status.pending, target.mount);
+  if (status.cluster && status.cluster->stripes_short_of_copies() > 0) {
+    Print("copies       {} of {} not yet persisted are SHORT OF COPIES",
+          status.cluster->stripes_short_of_copies(),
+          Count(status.cluster->dirty_stripes(), "stripe"));
+  }
+  if (status.master) PrintIncidents(*status.master, target.mount);
+  if (status.master && status.store_measured) PrintMeasures(*status.master);
+  for (const auto& [part, error] : status.errors) Print("unknown      {}: {}", part, error);
+}
+
+}  // namespace
+
+Status ShowClusterStatus(const Arguments& arguments, MountTable table, const Target& target) {
+  const auto session = Session::Open(std::move(table), target);
+  // A mount remembers the cluster, and has a state of its own to show.
+  if (!session && !target.cluster->has_map()) return std::unexpected(session.error());
+
+  ClusterSnapshot status{.reachable = session.has_value()};
+  status.map = session ? (*session)->view().map()->message() : target.cluster->map();
+  status.links = LinksOf(status.map);
+  status.link_backlogs.resize(status.links.size());
+  Survey survey(status);
+  survey.Ask("workers", status.workers, [&] { return AskWorkers(status.map, *target.cluster); });
+  if (target.mount.is_pcache()) {
+    survey.AskBriefly("mount", status.daemon, [&]() -> Result<pb::DaemonStatus> {
+      return PCACHE_TRY(ConnectDaemon(target.mount))->Call(rpc::kDaemonStatus, {});
+    });
+  }
+  if (session) AskMasters(**session, arguments, status, survey);
+  PCACHE_TRY(survey.Run());
+  if (session && arguments.operands.empty() && !status.map.has_key()) {
+    status.pending = SumOverLinks(status);
+  }
+  std::ranges::sort(status.errors);
+
+  if (arguments.IsOn("json")) {
+    PrintLine(ClusterStatusJson(status, target).Render());
+  } else {
+    PrintClusterStatus(status, target);
+  }
+  if (!session) return std::unexpected(session.error());
+  return {};
+}
+
+}  // namespace pcache::cli

@@ -1,0 +1,195 @@
+#include <algorithm>
+
+#include "base/periodic.h"
+#include "cli/backlog.h"
+#include "cli/cluster_report.h"
+#include "cli/commands/commands.h"
+#include "cli/connection.h"
+#include "cli/output.h"
+#include "cli/session.h"
+#include "cli/units.h"
+#include "cluster/fan_out.h"
+#include "rpc/cluster_methods.h"
+#include "rpc/master_methods.h"
+
+namespace pcache::cli {
+namespace {
+
+constexpr Duration kClosingTime = 10s;
+// Mounts hear of the closing within a poll, commit what is open, and give up their leases.
+constexpr Duration kMountsQuietTime = 3s;
+// Uploads that only fail for this long are not going to succeed by themselves.
+constexpr Duration kStuckTime = 30s;
+// Longer than the deadline that a server sets itself.
+constexpr Duration kServerExitTime = 30s;
+constexpr size_t kServersStoppedAtOnce = 128;
+
+struct ServerToStop {
+  std::string name;
+  std::vector<std::string> addresses;
+};
+
+class Shutdown {
+ public:
+  Shutdown(const Session& session, Instant deadline, bool force)
+      : session_(session), view_(session.view()), deadline_(deadline), force_(force) {}
+
+  Status Run() {
+    if (view_.map()->message().has_key()) {
+      return Fail(Code::kDenied, "this needs the cluster's secret; a key is not enough");
+    }
+    PCACHE_TRY(Persist());
+    PCACHE_TRY(SetClosing(kClosingTime));
+    const Status emptied = EndMountsAndWorkers();
+    // Before the masters go, or the cluster would end new mounts when it starts again.
+    const Status reopened = Cancelled() ? Status() : SetClosing({});
+    PCACHE_TRY(emptied);
+    PCACHE_TRY(reopened);
+
+    std::vector<ServerToStop> masters;
+    const auto map = view_.map();
+    for (const pb::Master& master : map->message().masters()) {
+      if (!master.up()) continue;
+      masters.push_back({.name = fmt::format("master {} ({})", cluster::FormatWorkerId(master.id()),
+                                             master.host()),
+                         .addresses = {master.addresses().begin(), master.addresses().end()}});
+    }
+    PCACHE_TRY(Stop(masters));
+    PCACHE_TRY(failures_.Outcome());
+    if (incomplete_) return Fail(Code::kIo, "stopped the cluster, with changes not in the origin");
+    Print("Persisted everything, and stopped {}", Count(stopped_, "server"));
+    return {};
+  }
+
+ private:
+  Status SetClosing(Duration duration) {
+    pb::CloseClusterRequest request;
+    request.set_duration_ns(duration.count());
+    PCACHE_TRY(view_.master().Call(rpc::kCloseCluster, request));
+    return {};
+  }
+
+  Status EndMountsAndWorkers() {
+    const Periodic reminder("closing", [this] {
+      std::ignore = SetClosing(kClosingTime);  // The work below fails too if no master answers.
+      return kClosingTime / 5;
+    });
+    pb::MasterStatus status;
+    for (Instant stirred = Now(); Now() - stirred < kMountsQuietTime;) {
+      PCACHE_TRY(SleepFor(250ms));
+      const uint64_t leases = status.leases();
+      status = PCACHE_TRY(session_.master().Call(rpc::kMasterStatus, {}));
+      const bool busy = PCACHE_TRY(Left()).operations() > 0 && !incomplete_;
+      if (busy) PCACHE_TRY(Persist());
+      if (Now() < deadline_ && (busy || status.leases() != leases)) stirred = Now();
+    }
+    PCACHE_TRY(Persist());
+    if (const pb::Backlog left = PCACHE_TRY(Left()); !IsEmpty(left)) PCACHE_TRY(GiveUp(left));
+    NameWhatStaysBehind(status);
+    return Stop(PCACHE_TRY(WorkersToStop()));
+  }
+
+  Result<pb::Backlog> Left() { return session_.client().GetBacklog(session_.client().root(), {}); }
+
+  // Waits for the changes made so far, and not for those that running jobs go on making.
+  Status Persist() {
+    if (incomplete_) return {};
+    client::Client& client = session_.client();
+    const pb::Backlog left = PCACHE_TRY(AwaitPersisted(client, session_.mount(), client.root(),
+                                                       /*sparse=*/false, deadline_, kStuckTime));
+    return IsEmpty(left) ? Status() : GiveUp(left);
+  }
+
+  Status GiveUp(const pb::Backlog& left) {
+    if (incomplete_) return {};
+    for (const std::string& item : Itemise(left, session_.mount())) Warn("not persisted: {}", item);
+    incomplete_ = true;
+    if (force_) return {};
+    return Fail(Code::kUnavailable,
+                "{} not in the origin, so the cluster is still running. Deal with that and run "
+                "this again, or add --force to leave it on the workers' disks",
+                Summarise(left));
+  }
+
+  void NameWhatStaysBehind(const pb::MasterStatus& status) const {
+    for (const pb::Incident& incident : status.incidents()) {
+      if (incident.kind() != pb::Incident::HIDDEN_KEY)
+        WarnLine(Describe(incident, session_.mount()));
+    }
+    for (const std::string& path : status.cache_only()) {
+      Warn("{} is cache-only: what is there stays on the workers' disks, and nowhere else",
+           session_.Display(path));
+    }
+  }
+
+  // Those that share a process with a master stop with it.
+  Result<std::vector<ServerToStop>> WorkersToStop() {
+    const auto map = PCACHE_TRY(view_.Refresh());
+    std::vector<ServerToStop> workers;
+    for (const pb::Worker& worker : map->message().workers()) {
+      const auto beside = [&](const pb::Master& master) {
+        return master.up() && master.id() == worker.id();
+      };
+      if (std::ranges::any_of(map->message().masters(), beside)) continue;
+      if (!worker.up()) {
+        Warn("worker {} is down, and was not told to stop", NameOf(worker));
+        continue;
+      }
+      workers.push_back({.name = "worker " + NameOf(worker),
+                         .addresses = {worker.addresses().begin(), worker.addresses().end()}});
+    }
+    return workers;
+  }
+
+  Status Stop(const std::vector<ServerToStop>& servers) {
+    return cluster::FanOut("stop", kServersStoppedAtOnce).Run(servers.size(), [&](size_t index) {
+      failures_.Note(servers[index].name, StopOne(servers[index]));
+      return Status();
+    });
+  }
+
+  Status StopOne(const ServerToStop& server) {
+    const auto channel = rpc::Dial(server.addresses, DialOptionsOf(session_.access()));
+    PCACHE_TRY(channel->Call(rpc::kPing, {}));
+    // It may close the connection before it replies; its silence is what counts.
+    std::ignore = channel->Call(rpc::kStopServer, {});
+    for (const Instant deadline = Now() + kServerExitTime; Now() < deadline;) {
+      if (Is(channel->Call(rpc::kPing, {}), Code::kUnreachable)) {
+        ++stopped_;
+        return {};
+      }
+      PCACHE_TRY(SleepFor(kCancelPollInterval));
+    }
+    return Fail(Code::kUnavailable, "it has not stopped; see its log");
+  }
+
+  const Session& session_;
+  cluster::View& view_;
+  const Instant deadline_;
+  const bool force_;
+  bool incomplete_ = false;
+  Failures failures_;
+  std::atomic<size_t> stopped_ = 0;
+};
+
+Status RunShutdown(const Arguments& arguments) {
+  const Instant deadline =
+      arguments.Has("timeout") ? Now() + PCACHE_TRY(arguments.Time("timeout", {})) : Instant::max();
+  const auto session = PCACHE_TRY(Session::OpenCluster(arguments));
+  Status stopped = Shutdown(*session, deadline, arguments.IsOn("force")).Run();
+  if (!Is(stopped, Code::kInterrupted)) return stopped;
+  return Fail(Code::kInterrupted, "interrupted; what has not stopped yet goes on running");
+}
+
+}  // namespace
+
+Command ShutdownCommand() {
+  return {.name = "shutdown",
+          .summary = "Persist everything, then end the cluster's mounts and stop its servers",
+          .flags = {{"timeout", Flag::Kind::kText, "TIME", "Give up persisting after this (never)"},
+                    {.name = "force", .help = "Stop even if something cannot be persisted"},
+                    kClusterFlag},
+          .run = RunShutdown};
+}
+
+}  // namespace pcache::cli

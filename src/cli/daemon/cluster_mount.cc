@@ -1,0 +1,144 @@
+#include "cli/daemon/cluster_mount.h"
+
+#include <algorithm>
+
+#include "base/cancel.h"
+#include "cli/command_line.h"
+#include "cli/connection.h"
+#include "cli/daemon/mount_door.h"
+#include "cli/daemon/server.h"
+#include "cli/local_servers.h"
+#include "cli/output.h"
+#include "cli/target.h"
+#include "client/namespace.h"
+#include "rpc/daemon_methods.h"
+
+namespace pcache::cli {
+namespace {
+
+// Time for the last commits to get round a dead master or worker.
+constexpr Duration kClusterDetachTime = 15s;
+// For a worker that was started just before the mount, as job scripts do.
+constexpr Duration kWorkerJoinTime = 10s;
+
+class ClusterMount final : public Service {
+ public:
+  explicit ClusterMount(MountPlan plan) : plan_(std::move(plan)), access_(*plan_.cluster) {}
+
+  Status Start(StateDirectory& state) {
+    view_ = PCACHE_TRY(ConnectCluster(access_));
+    access_.set_cluster(view_->map()->message().name());
+    if (view_->map()->message().closing()) {
+      return Fail(Code::kUnavailable, "the cluster is shutting down; mount once it is back");
+    }
+    access_.set_worker(PCACHE_TRY(ChooseWorker()));
+
+    const uint64_t memory = plan_.node.memory_bytes();
+    auto client = client::ConnectNamespace(*view_, {.root = access_.root(),
+                                                    .home = access_.worker(),
+                                                    .memory_bytes = memory / 4,
+                                                    .buffer_bytes = memory / 5 * 2});
+    if (Is(client, Code::kNotFound)) {
+      return Fail(Code::kNotFound, "cannot mount {}: {}; 'pcache link ls' shows what there is",
+                  Url(), client.error().message);
+    }
+    if (!client) return Wrap(client.error(), "cannot mount " + Url());
+    client_ = *std::move(client);
+
+    dispatcher_.Handle(rpc::kClusterAccess, [this](const pb::Empty&) -> Result<pb::ClusterAccess> {
+      return CurrentAccess();
+    });
+    PCACHE_TRY(door_.Open(*client_, memory / 4));
+    PCACHE_TRY(state.Save(plan_.node));
+    LogInfo("pcache {} (pid {}) mounted {} at {}", Version(), getpid(), Url(), plan_.directory);
+    return {};
+  }
+
+  Status Announce() override {
+    const auto map = view_->map();
+    Print("Mounted {} at {}", Url(), plan_.directory);
+    Print("  state  {}", plan_.process.state);
+    if (const pb::Worker* worker = map->FindWorker(access_.worker())) {
+      Print("  worker {} ({}{})", cluster::FormatWorkerId(worker->id()), worker->host(),
+            worker->up() ? "" : ", down at present");
+    } else {
+      Print("  worker none: reads and writes go straight to the other nodes");
+    }
+    if (map->message().has_key()) {
+      const pb::Key& key = map->message().key();
+      Print("  key    {} ({}{})", key.name(), key.path(), key.read_only() ? ", read-only" : "");
+    }
+    if (map->serving_workers() == 0) {
+      Warn("warning: the cluster has no worker up, so files can be listed but not read or written");
+    }
+    return {};
+  }
+
+  bool Finished() override { return door_.Finished() || view_->map()->message().closing(); }
+
+  void WindDown() override {
+    if (view_->map()->message().closing()) LogInfo("the cluster is shutting down");
+    door_.Close();
+  }
+
+ private:
+  [[nodiscard]] std::string Url() const {
+    return fmt::format("{}{}{}", kClusterScheme, JoinAddresses(access_.masters()), access_.root());
+  }
+
+  Result<WorkerId> ChooseWorker() {
+    if (plan_.without_worker) return 0;
+    if (!plan_.worker_state.empty()) return NamedWorker();
+    if (const WorkerId id = WorkerOnThisMachine(*view_->map()); id != 0) return id;
+    const CancelScope impatience([deadline = Now() + kWorkerJoinTime] { return Now() > deadline; });
+    // Only the wait matters: the map says whether any of them is ours.
+    for (const std::string& state : LocalServers()) std::ignore = TargetOfServer(state);
+    return WorkerOnThisMachine(*view_->Refresh().value_or(view_->map()));
+  }
+
+  Result<WorkerId> NamedWorker() {
+    const std::string& state = plan_.worker_state;
+    std::ignore = TargetOfServer(state);  // It may be starting. It may also be down for now.
+    const auto id = WorkerOfState(state);
+    if (Is(id, Code::kNotFound)) {
+      return Fail(Code::kNotFound,
+                  "no worker has run in {}; give --worker the --state of a 'pcache serve', or none",
+                  state);
+    }
+    if (PCACHE_TRY(view_->Refresh())->FindWorker(PCACHE_TRY(id)) != nullptr) return id;
+    return Fail(Code::kNotFound,
+                "the server in {} is not a worker of the cluster {}; see 'pcache worker ls'", state,
+                access_.cluster());
+  }
+
+  [[nodiscard]] pb::ClusterAccess CurrentAccess() const {
+    pb::ClusterAccess access = access_;
+    *access.mutable_map() = view_->map()->message();
+    // The masters that it was mounted by may be long gone.
+    for (const pb::Master& master : access.map().masters()) {
+      for (const std::string& address : master.addresses()) {
+        if (std::ranges::count(access.masters(), address) == 0) access.add_masters(address);
+      }
+    }
+    return access;
+  }
+
+  const MountPlan plan_;
+  pb::ClusterAccess access_;  // Settled before the door opens.
+
+  // Each of these uses those above it.
+  std::unique_ptr<cluster::View> view_;
+  std::unique_ptr<client::Client> client_;
+  rpc::Dispatcher dispatcher_;
+  MountDoor door_{plan_, dispatcher_, kClusterDetachTime, nullptr};
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Service>> StartClusterMount(MountPlan plan, StateDirectory& state) {
+  auto mount = std::make_unique<ClusterMount>(std::move(plan));
+  PCACHE_TRY(mount->Start(state));
+  return mount;
+}
+
+}  // namespace pcache::cli

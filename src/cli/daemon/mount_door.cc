@@ -1,0 +1,92 @@
+#include "cli/daemon/mount_door.h"
+
+#include <algorithm>
+
+#include "base/cancel.h"
+#include "cli/command_line.h"
+#include "rpc/daemon_methods.h"
+
+namespace pcache::cli {
+namespace {
+
+constexpr Duration kLongestLinger = 1min;
+
+}  // namespace
+
+MountDoor::MountDoor(const MountPlan& plan, rpc::Dispatcher& dispatcher, Duration detach_time,
+                     std::function<void(pb::DaemonStatus&)> describe)
+    : plan_(plan),
+      dispatcher_(dispatcher),
+      detach_time_(detach_time),
+      describe_(std::move(describe)) {
+  using Done = Result<pb::Empty>;
+  dispatcher.Handle(rpc::kDaemonStatus,
+                    [this](const pb::Empty&) -> Result<pb::DaemonStatus> { return Report(); });
+  dispatcher.Handle(rpc::kLinger, [this](const pb::LingerRequest& request) -> Done {
+    linger_until_ = Now() + std::clamp(Duration(request.duration_ns()), {}, kLongestLinger);
+    return {};
+  });
+  dispatcher.Handle(rpc::kDetachMount, [this](const pb::Empty&) -> Done {
+    Detach();
+    return {};
+  });
+  dispatcher.Handle(rpc::kStopDaemon, [this](const pb::Empty&) -> Done {
+    told_to_stop_ = true;
+    return {};
+  });
+}
+
+Status MountDoor::Open(client::Client& client, uint64_t memory_bytes) {
+  // Held until the mount is in place, so that early callers wait rather than find none.
+  const std::scoped_lock lock(mount_mutex_);
+  server_ = PCACHE_TRY(rpc::Listen(SocketPath(plan_.process.state), dispatcher_));
+  mount_ = PCACHE_TRY(fuse::Start({.directory = plan_.directory,
+                                   .device_name = DeviceName(plan_.process.state),
+                                   .allow_other = plan_.allow_other,
+                                   .passthrough = plan_.passthrough,
+                                   .memory_bytes = memory_bytes},
+                                  client));
+  return {};
+}
+
+void MountDoor::Close() {
+  Detach();
+  server_.reset();
+}
+
+bool MountDoor::Finished() {
+  if (told_to_stop_) return true;
+  // Never waits, so that signals are still heard while a detach hangs.
+  const std::unique_lock lock(mount_mutex_, std::try_to_lock);
+  return lock && (!mount_ || mount_->ended()) && Now() > linger_until_.load();
+}
+
+pb::DaemonStatus MountDoor::Report() {
+  pb::DaemonStatus status;
+  status.set_version(std::string(Version()));
+  status.set_pid(static_cast<uint32_t>(getpid()));
+  status.set_state(plan_.process.state);
+  if (describe_) describe_(status);
+
+  const std::scoped_lock lock(mount_mutex_);
+  const fuse::Report report = mount_ ? mount_->report() : fuse::Report();
+  pb::DaemonStatus::Mount& mount = *status.mutable_mount();
+  mount.set_directory(plan_.directory);
+  mount.set_passthrough(report.passthrough);
+  mount.set_passthrough_obstacle(plan_.node.verify_always() ? "--verify always checks every read"
+                                                            : report.passthrough_obstacle);
+  mount.set_passthrough_opens(report.passthrough_opens);
+  mount.set_requests(report.requests);
+  mount.set_open_files(report.open_files);
+  mount.set_nodes(report.nodes);
+  return status;
+}
+
+void MountDoor::Detach() {
+  // The last commits of a write-through mount would otherwise wait for a hung origin.
+  const CancelScope impatience([deadline = Now() + detach_time_] { return Now() > deadline; });
+  const std::scoped_lock lock(mount_mutex_);
+  mount_.reset();
+}
+
+}  // namespace pcache::cli

@@ -1,0 +1,233 @@
+#include "cli/target.h"
+
+#include <algorithm>
+
+#include "base/cancel.h"
+#include "base/slash_path.h"
+#include "cli/connection.h"
+#include "cli/daemon/state_directory.h"
+#include "cli/local_servers.h"
+#include "rpc/daemon_methods.h"
+#include "rpc/socket.h"
+
+namespace pcache::cli {
+namespace {
+
+constexpr Duration kGreetingTimeout = 15s;
+// Lets `pcache serve & pcache link add` work, whichever of the two is quicker off the mark.
+constexpr Duration kServerAppearanceTime = 2s;
+
+std::unexpected<Error> Unreachable(const MountEntry& mount, const Error& cause) {
+  if (cause.code == Code::kDenied) {
+    return Fail(cause.code, "{} belongs to another user; run this as that user or as root ({})",
+                mount.directory, cause.message);
+  }
+  if (const auto pid = DaemonOf(mount.state)) {
+    return Fail(Code::kUnavailable, "the daemon of {} (pid {}) does not answer: {}; see {}",
+                mount.directory, *pid, cause.message, LogPath(mount.state));
+  }
+  return Fail(Code::kUnavailable,
+              "the daemon of {} is not running (see {}); 'pcache mount' starts it again",
+              mount.directory, LogPath(mount.state));
+}
+
+bool IsClusterMount(const MountEntry& mount) {
+  return mount.is_pcache() && KindOfState(mount.state) == StateKind::kClusterMount;
+}
+
+class TargetFinder {
+ public:
+  TargetFinder(const MountTable& table, const Arguments& arguments, bool clusters_only)
+      : table_(table), arguments_(arguments), clusters_only_(clusters_only) {}
+
+  Result<Target> Find(std::span<const std::string> operands) const {
+    const MountEntry* holder = nullptr;
+    std::vector<std::string> masters;
+    bool all_local = !operands.empty() && !clusters_only_;
+    for (const std::string& operand : operands) {
+      if (operand.starts_with(kClusterScheme)) {
+        all_local = false;
+        if (masters.empty()) masters = PCACHE_TRY(ParseClusterUrl(operand)).masters;
+      } else if (holder == nullptr) {
+        const MountEntry& mount = table_.Holding(PCACHE_TRY(table_.Resolve(operand)));
+        if (mount.is_pcache()) holder = &mount;
+      }
+    }
+    if (holder != nullptr && (masters.empty() || IsClusterMount(*holder))) {
+      // Variables may be meant for some other cluster than the one that the path is in.
+      const bool typed = arguments_.IsTyped("secret-file") || arguments_.IsTyped("key-file");
+      return typed ? WithGivenCredential(TargetOfMount(*holder)) : TargetOfMount(*holder);
+    }
+    if (!masters.empty()) return AtAddresses(masters);
+    if (all_local) {
+      return Fail(Code::kNotFound,
+                  "{} is not inside a PCache mount; give a path under one, or pcache:///PATH",
+                  operands.front());
+    }
+    if (arguments_.Has("cluster")) return Named();
+    const MountEntry& here = table_.Holding(table_.Resolve(".").value_or("/"));
+    return WithGivenCredential(Suits(here) ? TargetOfMount(here) : OnlyOneHere());
+  }
+
+ private:
+  [[nodiscard]] bool Suits(const MountEntry& mount) const {
+    return clusters_only_ ? IsClusterMount(mount) : mount.is_pcache();
+  }
+
+  Result<Target> WithGivenCredential(Result<Target> target) const {
+    if (!target || !target->cluster) return target;
+    if (const auto credential = PCACHE_TRY(GivenCredential(arguments_))) {
+      if (credential->access_key != target->cluster->access_key()) target->cluster->clear_map();
+      target->cluster->set_access_key(credential->access_key);
+      target->cluster->set_secret(credential->secret);
+    }
+    if (arguments_.IsOn("tls")) target->cluster->set_require_tls(true);
+    return target;
+  }
+
+  Result<Target> AtAddresses(const std::vector<std::string>& masters) const {
+    pb::ClusterAccess access;
+    access.mutable_masters()->Assign(masters.begin(), masters.end());
+    Target target = PCACHE_TRY(WithGivenCredential(Target{.cluster = std::move(access)}));
+    if (!target.cluster->secret().empty()) return target;
+    std::string hint;
+    for (const std::string& state : LocalServers()) {
+      if (::access(SecretPath(state).c_str(), R_OK) != 0) continue;
+      hint = fmt::format(" (a server here keeps its own in {})", SecretPath(state));
+    }
+    return Fail(Code::kDenied,
+                "the cluster at {} needs a credential: its secret in --secret-file or "
+                "PCACHE_SECRET{}, or a key in --key-file or PCACHE_KEY",
+                JoinAddresses(masters), hint);
+  }
+
+  Result<Target> Named() const {
+    const std::string name = arguments_.Text("cluster");
+    if (name.starts_with(kClusterScheme)) {
+      const auto url = ParseClusterUrl(name);
+      if (!url) return arguments_.Refuse("cluster", url.error().message);
+      if (!url->masters.empty() && url->path == "/") return AtAddresses(url->masters);
+      return arguments_.Refuse("cluster", "give addresses, and no path");
+    }
+    const std::string path = PCACHE_TRY(table_.Resolve(name));
+    const MountEntry& mount = table_.Holding(path);
+    const bool path_like = name.contains('/') || name.starts_with('.');
+    if (mount.is_pcache() && (path_like || mount.directory == path)) {
+      return WithGivenCredential(TargetOfMount(mount));
+    }
+    if (!mount.is_pcache() && KindOfState(path) == StateKind::kServer) {
+      return WithGivenCredential(TargetOfServer(path));
+    }
+    if (path_like) return arguments_.Refuse("cluster", "no PCache is mounted there");
+    const auto masters = ParseAddresses(name);
+    if (!masters) return arguments_.Refuse("cluster", masters.error().message);
+    return AtAddresses(*masters);
+  }
+
+  Result<Target> OnlyOneHere() const {
+    std::vector<MountEntry> mounts = table_.PCaches();
+    std::erase_if(mounts, [this](const MountEntry& mount) { return !Suits(mount); });
+    std::vector<std::string> servers = LocalServers();
+    const Instant deadline = Now() + kServerAppearanceTime;
+    while (clusters_only_ && mounts.empty() && servers.empty() && Now() < deadline) {
+      PCACHE_TRY(SleepFor(kCancelPollInterval));
+      servers = LocalServers();
+    }
+    if (mounts.size() + servers.size() > 1) {
+      std::erase_if(mounts, [](const MountEntry& mount) { return !DaemonOf(mount.state); });
+    }
+    if (mounts.size() + servers.size() == 1) {
+      return mounts.empty() ? TargetOfServer(servers.front()) : TargetOfMount(mounts.front());
+    }
+    if (!mounts.empty() || !servers.empty()) return OnlyClusterAmong(mounts, servers);
+    if (clusters_only_) {
+      return Fail(Code::kNotFound,
+                  "no cluster is running here; start one with 'pcache serve', or name one with "
+                  "--cluster HOST:PORT");
+    }
+    return Fail(Code::kNotFound,
+                "no PCache is running; start one with 'pcache mount SOURCE DIR', or name a cluster "
+                "with --cluster HOST:PORT");
+  }
+
+  // The servers and mounts of one cluster are one PCache. The first that has the secret speaks for
+  // it; without one, they must share a key.
+  static Result<Target> OnlyClusterAmong(const std::vector<MountEntry>& mounts,
+                                         const std::vector<std::string>& servers) {
+    std::string places;
+    for (const MountEntry& mount : mounts) places += " " + mount.directory;
+    for (const std::string& state : servers) places += " " + state;
+    const auto several =
+        Fail(Code::kInvalid, "several PCaches are running; choose one with --cluster:{}", places);
+    if (!std::ranges::all_of(mounts, IsClusterMount)) return several;
+
+    std::vector<Target> targets;
+    for (const MountEntry& mount : mounts) targets.push_back(PCACHE_TRY(TargetOfMount(mount)));
+    for (const std::string& state : servers) targets.push_back(PCACHE_TRY(TargetOfServer(state)));
+    const auto with_secret = std::ranges::find_if(
+        targets, [](const Target& target) { return target.cluster->access_key().empty(); });
+    const Target& chosen = with_secret == targets.end() ? targets.front() : *with_secret;
+    const std::string& key = chosen.cluster->access_key();
+    for (const Target& other : targets) {
+      if (other.cluster->cluster() != chosen.cluster->cluster()) return several;
+      if (!key.empty() && other.cluster->access_key() != key) return several;
+    }
+    return chosen;
+  }
+
+  const MountTable& table_;
+  const Arguments& arguments_;
+  const bool clusters_only_;
+};
+
+}  // namespace
+
+Result<Target> FindTarget(const MountTable& table, const Arguments& arguments,
+                          std::span<const std::string> operands) {
+  return TargetFinder(table, arguments, /*clusters_only=*/false).Find(operands);
+}
+
+Result<Target> FindCluster(const MountTable& table, const Arguments& arguments,
+                           const std::string& operand) {
+  const std::span<const std::string> operands(&operand, operand.empty() ? 0 : 1);
+  Target target = PCACHE_TRY(TargetFinder(table, arguments, /*clusters_only=*/true).Find(operands));
+  if (target.cluster) return target;
+  return Fail(Code::kUnsupported,
+              "{} is a one-node PCache, and this needs a cluster; 'pcache serve' starts one",
+              target.mount.directory);
+}
+
+Result<Target> TargetOfMount(const MountEntry& mount) {
+  Target target{.mount = mount};
+  if (!IsClusterMount(mount)) return target;
+  target.cluster = PCACHE_TRY(PCACHE_TRY(ConnectDaemon(mount))->Call(rpc::kClusterAccess, {}));
+  target.mount.root = ChildPath(target.cluster->root(), PathBelow(mount.root, "/"));
+  return target;
+}
+
+Result<Target> TargetOfServer(const std::string& state) {
+  const CancelScope impatience([deadline = Now() + kGreetingTimeout] { return Now() > deadline; });
+  while (const auto pid = DaemonOf(state)) {
+    if (const auto server = rpc::Connect(CommandSocketPath(state))) {
+      auto access = (*server)->Call(rpc::kClusterAccess, {});
+      if (access) return Target{.cluster = *std::move(access)};
+    }
+    if (!SleepFor(kCancelPollInterval)) {
+      return Fail(Code::kUnavailable,
+                  "the server in {} (pid {}) is not serving; see what it has printed", state, *pid);
+    }
+  }
+  return Fail(Code::kUnavailable, "the server in {} is not running; 'pcache serve' starts it",
+              state);
+}
+
+Result<std::shared_ptr<rpc::Channel>> ConnectDaemon(const MountEntry& mount) {
+  const CancelScope impatience([deadline = Now() + kGreetingTimeout] { return Now() > deadline; });
+  auto channel = rpc::Connect(SocketPath(mount.state));
+  if (!channel) return Unreachable(mount, channel.error());
+  const auto greeted = (*channel)->Call(rpc::kDaemonStatus, {});
+  if (!greeted) return Unreachable(mount, greeted.error());
+  return channel;
+}
+
+}  // namespace pcache::cli
