@@ -17,3 +17,4 @@ find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
 # The C core only. Its pkg-config file would add the fifty libraries that it loads by itself.
 find_library(GRPC_LIBRARY grpc REQUIRED)
 find_library(GPR_LIBRARY gpr REQUIRED)
+find_library(ABSL_SYNC_LIBRARY absl_synchronization REQUIRED)

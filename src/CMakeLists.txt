@@ -1,7 +1,7 @@
 pcache_layer(base fmt::fmt spdlog::spdlog Threads::Threads PkgConfig::isal PkgConfig::xxhash)
 
 pcache_layer(store pcache_base pcache_etcd_proto ${ROCKSDB_LIBRARY} ${GRPC_LIBRARY} ${GPR_LIBRARY}
-             OpenSSL::Crypto)
+             ${ABSL_SYNC_LIBRARY} OpenSSL::Crypto)
 pcache_layer(origin pcache_base CURL::libcurl OpenSSL::Crypto pugixml::pugixml
              nlohmann_json::nlohmann_json)
 pcache_layer(rpc pcache_base pcache_proto OpenSSL::SSL)

@@ -17,6 +17,7 @@ endfunction()
 
 pcache_test(base pcache_base)
 pcache_test(store pcache_store)
+set_tests_properties(store PROPERTIES TIMEOUT 900) # It sits out etcd's elections and timeouts.
 pcache_test(origin pcache_origin)
 pcache_test(rpc pcache_rpc)
 pcache_test(client pcache_client)

@@ -6,19 +6,20 @@
 namespace pcache::store::etcd {
 namespace {
 
-// After this many failed transactions a commit goes alone, so that others' races cannot starve it.
-constexpr int kSharedTries = 2;
+// After this many tries a commit goes alone, so that others' races cannot starve it.
+constexpr int kSharedTries = 3;
 // How many commits that cannot join a batch are looked past.
 constexpr size_t kMostCommitsSkipped = 32;
 
 }  // namespace
 
-// Lives on its caller's stack. Outside the queue it belongs to the thread, until it has an outcome.
+// Lives on its caller's stack. Outside the queue it belongs to the thread, until it is done.
 struct Committer::Waiter {
   const Commit& commit;
+  const bool alone;
   const Instant arrived = Now();
-  int tries = 0;
-  std::optional<Result<Revision>> outcome;
+  bool done = false;
+  Verdict verdict;
   std::condition_variable finished;
 };
 
@@ -32,25 +33,44 @@ Committer::Committer(Client& client, const Layout& layout, RocksTable& table, Mi
       thread_("etcd-commit", [this] { return Drain(); }) {}
 
 Result<Revision> Committer::Apply(const Commit& commit) {
-  Waiter waiter{commit};
+  for (int tries = 0;; ++tries) {
+    if (Verdict verdict = Submit(commit, tries >= kSharedTries)) return *std::move(verdict);
+    // The mirror may have been behind, so only now can it fail the commit.
+    PCACHE_TRY(barrier_.Pass());
+    PCACHE_TRY(table_.Check(commit));
+  }
+}
+
+Committer::Verdict Committer::Submit(const Commit& commit, bool alone) {
+  Waiter waiter{commit, alone};
   std::unique_lock lock(mutex_);
   queue_.push_back(&waiter);
   if (queue_.size() == 1) thread_.Wake();
-  while (!waiter.finished.wait_for(lock, kCancelPollInterval,
-                                   [&] { return waiter.outcome.has_value(); })) {
+  while (!waiter.finished.wait_for(lock, kCancelPollInterval, [&] { return waiter.done; })) {
     if (Cancelled() && std::erase(queue_, &waiter) != 0) {
       return Fail(Code::kInterrupted, "interrupted");
     }
   }
-  return *std::move(waiter.outcome);
+  return std::move(waiter.verdict);
 }
 
 Duration Committer::Drain() {
   for (;;) {
     Batch batch;
-    const Waiters waiters = TakeBatch(batch);
+    Waiters waiters = TakeBatch(batch);
     if (waiters.empty()) return 1h;
-    Process(waiters, batch.Merged());
+    Commit merged = batch.Merged();
+    // A commit that lost to the previous transaction would spoil this one for all.
+    mirror_.AwaitBriefly(committed_);
+    if (!waiters.front()->alone && !table_.Check(merged)) merged = DropDoubtful(waiters);
+    if (waiters.empty()) continue;
+
+    const Result<Revision> outcome = Send(merged);
+    if (outcome) committed_ = *outcome;
+    // Some of them may be innocent, or only delete.
+    const bool unsettled =
+        waiters.size() > 1 && (Is(outcome, Code::kConflict) || Is(outcome, Code::kNoSpace));
+    Finish(waiters, unsettled ? Verdict() : Verdict(outcome));
   }
 }
 
@@ -59,36 +79,28 @@ Committer::Waiters Committer::TakeBatch(Batch& batch) {
   Waiters taken;
   for (size_t next = 0; next < std::min(queue_.size(), kMostCommitsSkipped);) {
     Waiter* waiter = queue_[next];
-    const bool alone = waiter->tries >= kSharedTries;
-    if ((alone && !taken.empty()) || !batch.TryAdd(waiter->commit)) {
+    if ((waiter->alone && !taken.empty()) || !batch.TryAdd(waiter->commit)) {
       ++next;
       continue;
     }
     taken.push_back(waiter);
     queue_.erase(queue_.begin() + static_cast<ptrdiff_t>(next));
-    if (alone) break;
+    if (waiter->alone) break;
   }
   return taken;
 }
 
-void Committer::Process(const Waiters& waiters, const Commit& merged) {
-  // The mirror may be behind, so its word alone fails nobody.
-  const bool last_try = waiters.front()->tries >= kSharedTries;
-  if (!last_try && !table_.Check(merged)) {
-    Arbitrate(waiters);
-    return;
+// Sends back those whose conditions do not hold in the mirror, and merges the rest.
+Commit Committer::DropDoubtful(Waiters& waiters) {
+  Batch batch;
+  for (Waiter* waiter : std::exchange(waiters, {})) {
+    if (table_.Check(waiter->commit) && batch.TryAdd(waiter->commit)) {
+      waiters.push_back(waiter);
+    } else {
+      Finish({waiter}, Verdict());
+    }
   }
-
-  const Result<Revision> outcome = Send(merged);
-  if (waiters.size() > 1 && Is(outcome, Code::kConflict)) {
-    Arbitrate(waiters);
-  } else if (waiters.size() > 1 && Is(outcome, Code::kNoSpace)) {
-    // Those that only delete can still succeed.
-    for (Waiter* waiter : waiters) waiter->tries = kSharedTries;
-    Requeue(waiters);
-  } else {
-    Finish(waiters, outcome);
-  }
+  return batch.Merged();
 }
 
 Result<Revision> Committer::Send(const Commit& commit) {
@@ -113,38 +125,15 @@ Result<Revision> Committer::Send(const Commit& commit) {
               "--quota-backend-bytes");
 }
 
-// Fails those whose conditions do not hold, and queues the rest again.
-void Committer::Arbitrate(Waiters waiters) {
-  for (Waiter* waiter : waiters) ++waiter->tries;
-  {
-    // Whoever wants the same keys has lost too, and need not wait for a barrier each.
-    const std::scoped_lock lock(mutex_);
-    waiters.insert(waiters.end(), queue_.begin(), queue_.end());
-    queue_.clear();
-  }
-  if (const Status current = barrier_.Pass(); !current) {
-    Finish(waiters, std::unexpected(current.error()));
-    return;
-  }
-  Waiters survivors;
-  for (Waiter* waiter : waiters) {
-    if (const Result<Revision> checked = table_.Check(waiter->commit)) {
-      survivors.push_back(waiter);
-    } else {
-      Finish({waiter}, checked);
-    }
-  }
-  Requeue(survivors);
-}
-
-void Committer::Finish(const Waiters& waiters, const Result<Revision>& outcome) {
+void Committer::Finish(const Waiters& waiters, const Verdict& verdict) {
   const std::scoped_lock lock(mutex_);
   const auto finish = [&](Waiter* waiter) {
-    waiter->outcome = outcome;
+    waiter->verdict = verdict;
+    waiter->done = true;
     waiter->finished.notify_one();
   };
   std::ranges::for_each(waiters, finish);
-  if (!Is(outcome, Code::kUnreachable)) return;
+  if (!verdict || !Is(*verdict, Code::kUnreachable)) return;
 
   // Otherwise each batch in the queue would add its own timeout to the wait of the next.
   const Instant long_ago = Now() - client_.attempt();
@@ -153,11 +142,6 @@ void Committer::Finish(const Waiters& waiters, const Result<Revision>& outcome) 
     finish(waiter);
     return true;
   });
-}
-
-void Committer::Requeue(const Waiters& waiters) {
-  const std::scoped_lock lock(mutex_);
-  queue_.insert(queue_.begin(), waiters.begin(), waiters.end());
 }
 
 }  // namespace pcache::store::etcd

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/periodic.h"
@@ -27,22 +28,24 @@ class Committer {
  private:
   struct Waiter;
   using Waiters = std::vector<Waiter*>;
+  // Empty if the commit was not applied, but may deserve another try.
+  using Verdict = std::optional<Result<Revision>>;
 
+  Verdict Submit(const Commit& commit, bool alone);
   Duration Drain();
   Waiters TakeBatch(Batch& batch);
-  void Process(const Waiters& waiters, const Commit& merged);
+  Commit DropDoubtful(Waiters& waiters);
   Result<Revision> Send(const Commit& commit);
-  void Arbitrate(Waiters waiters);
-  void Finish(const Waiters& waiters, const Result<Revision>& outcome);
-  void Requeue(const Waiters& waiters);
+  void Finish(const Waiters& waiters, const Verdict& verdict);
 
   Client& client_;
   const Layout& layout_;
   RocksTable& table_;
   Mirror& mirror_;
   Barrier& barrier_;
+  Revision committed_ = 0;  // Only for the thread.
 
-  std::mutex mutex_;           // Guards queue_, and the outcome of each waiter.
+  std::mutex mutex_;           // Guards queue_, and the verdict of each waiter.
   std::deque<Waiter*> queue_;  // At most one for each calling thread.
 
   Periodic thread_;

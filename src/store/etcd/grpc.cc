@@ -1,5 +1,6 @@
 #include "store/etcd/grpc.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/byte_buffer.h>
 #include <grpc/byte_buffer_reader.h>
 #include <grpc/grpc.h>
@@ -20,6 +21,8 @@ void StartGrpcOnce() {
   static std::once_flag once;
   std::call_once(once, [] {
     gpr_set_log_function([](gpr_log_func_args* line) { LogDebug("gRPC: {}", line->message); });
+    // Debian's Abseil is a debug build, which would track the order of all gRPC's locks.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc_init();
   });
 }

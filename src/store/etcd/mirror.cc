@@ -60,6 +60,11 @@ Status Mirror::CatchUp(Revision revision) {
   return {};
 }
 
+void Mirror::AwaitBriefly(Revision revision) {
+  std::unique_lock lock(mutex_);
+  progressed_.wait_for(lock, 2ms, [&] { return reached_ >= revision; });
+}
+
 std::unexpected<Error> Mirror::Lagging() {
   const std::scoped_lock lock(mutex_);
   return Fail(Code::kUnreachable, "this server's copy of etcd is still catching up{}{}",

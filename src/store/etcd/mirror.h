@@ -31,6 +31,8 @@ class Mirror {
   [[nodiscard]] Result<Revision> FetchRevision();
   // Waits, however long it takes, until the table has reached `revision`. Restarts a silent watch.
   [[nodiscard]] Status CatchUp(Revision revision);
+  // Gives the table a moment to reach a revision whose event should be on its way.
+  void AwaitBriefly(Revision revision);
   // Why the table is behind.
   [[nodiscard]] std::unexpected<Error> Lagging();
   // Fails once FetchRevision has failed for good.

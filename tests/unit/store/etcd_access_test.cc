@@ -1,6 +1,13 @@
 #include "store/etcd_cluster.h"
 #include "support/results.h"
 
+// gRPC hands OpenSSL's objects between threads in ways that TSan cannot see. Not in tsan.supp,
+// where this would hide races in our own use of OpenSSL. The name is TSan's.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "race:libssl.so\nrace:libcrypto.so\n";
+}
+
 namespace pcache::store {
 namespace {
 
