@@ -72,7 +72,7 @@ TEST_F(NetworkTest, AFlippedBitAnywhereInAFrameFailsOnlyThatCall) {
   Relay relay(address);
   channel = Dial({relay.address()}, dial);
   for (const auto direction : {Relay::kToServer, Relay::kToClient}) {
-    // Shorter than it may be on the wire, where a keep-alive could come first.
+    // With the three checksums. Only a request has a header here.
     const size_t frame_bytes = 16 + 4 + Saying("message").ByteSizeLong() + 4 + bytes.size() + 4 +
                                (direction == Relay::kToServer ? 4 : 0);
     for (size_t at = 0; at < frame_bytes; ++at) {
