@@ -284,12 +284,13 @@ def test_paths_in_mounts_lead_to_their_cluster(cluster, fs, new_link, scratch):
 
 
 def test_mv_across_links_copies_and_removes(cluster, fs, new_link):
-    tree = {"d/a": content(MIB), "d/e/b": b"b"}
-    (first, source), (second, destination) = new_link(files=tree), new_link()
+    tree = {"a": content(MIB), "e/b": b"b"}
+    first, source = new_link(files={f"d/{name}": data for name, data in tree.items()})
+    second, destination = new_link()
     cluster.run("mv", f"pcache:///{first}/d", f"pcache:///{second}")
     assert os.listdir(fs / first) == []
     cluster.run("persist", fs / first, fs / second)
-    assert (read_tree(source), read_tree(destination)) == ({}, tree)
+    assert (read_tree(source), read_tree(destination / "d")) == ({}, tree)
     assert "cannot be moved" in refused(cluster, "mv", fs / second, fs / first)
 
 
