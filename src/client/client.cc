@@ -16,6 +16,11 @@ constexpr Duration kFollowPause = 10ms;
 // Lets finished blobs gather, so that writing small files does not double the store's commits.
 constexpr Duration kNewsPause = 50ms;
 
+// A cluster may have no worker yet.
+uint64_t ReadAheadBytesFor(uint64_t cache_bytes) {
+  return cache_bytes == 0 ? kMaxReadAheadBytes : std::min(kMaxReadAheadBytes, cache_bytes / 4);
+}
+
 std::optional<Change::Kind> PublicKind(const pb::Change& change) {
   if (change.revision() == 0) return Change::Kind::kEverything;
   switch (change.kind()) {
@@ -41,7 +46,7 @@ ConnectedClient::ConnectedClient(rpc::Channel& master, rpc::Channel& worker,
       metadata_(session_, opened.revision(), options.memory_bytes),
       neighbours_(metadata_, worker),
       services_{session_, metadata_, neighbours_, worker,
-                std::min(kMaxReadAheadBytes, cache.capacity_bytes() / 4)},
+                ReadAheadBytesFor(cache.capacity_bytes())},
       unlinks_(metadata_.Subscribe([this](const pb::Change& change) {
         if (change.kind() != pb::Change::UNLINKED && change.revision() != 0) return;
         files_.NoteUnlinked(change.ino());

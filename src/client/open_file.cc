@@ -139,7 +139,8 @@ Result<size_t> OpenFile::Read(Reader& reader, uint64_t offset, ByteBuffer out) {
       return range.length;
     }
     const Code code = missed.error().code;
-    const bool may_have_moved = code == Code::kStale || code == Code::kNotCached;
+    const bool may_have_moved =
+        code == Code::kStale || code == Code::kNotCached || code == Code::kUnreachable;
     if (!may_have_moved || attempt == kMaxReadAttempts || !PCACHE_TRY(AwaitNewSource(plan, code))) {
       Error error = missed.error();
       if (code == Code::kNotCached) error.code = Code::kIo;

@@ -6,12 +6,31 @@
 #include "rpc/grant.h"
 
 namespace pcache::client {
+namespace {
+
+// An extent's blob, with no key. If the file ends in that blob at the same offsets, as one that was
+// written in one go does, it has the file's size, which lets another node keep a copy.
+pb::Blob WrittenBlobOf(const Extent& extent, const pb::Content& committed) {
+  pb::Blob blob;
+  blob.set_id(extent.blob.bytes());
+  blob.set_grant(std::string(rpc::GrantIn(committed, extent.blob)));
+  if (!extent.dirty || extent.blob_offset != extent.offset || committed.extents().empty())
+    return blob;
+  const pb::Extent& last = *committed.extents().rbegin();
+  if (last.blob() == blob.id() && last.blob_offset() == last.offset()) {
+    blob.set_size(last.offset() + last.length());
+  }
+  return blob;
+}
+
+}  // namespace
 
 Reader::Plan Reader::Prepare(const Layout& layout, ByteRange range) {
   Plan plan{range, layout.extents.Slice(range), layout.committed.base()};
   for (const Extent& extent : plan.extents) {
-    const std::string_view grant = rpc::GrantIn(layout.committed, extent.blob);
-    if (!grant.empty()) plan.grants.emplace(extent.blob, grant);
+    if (extent.dirty || !IsInBase(extent, plan.base)) {
+      plan.written.emplace(extent.offset, WrittenBlobOf(extent, layout.committed));
+    }
   }
   const std::scoped_lock lock(mutex_);
   plan.first = !std::exchange(used_, true);
@@ -19,6 +38,9 @@ Reader::Plan Reader::Prepare(const Layout& layout, ByteRange range) {
     for (const Extent& extent : layout.extents.Slice(*ahead)) {
       if (!extent.dirty && (prefer_base_ || IsInBase(extent, plan.base))) {
         AddFetchRange(plan.ahead, plan.base, extent.range());
+      } else if (extent.dirty && !background_) {
+        const pb::Blob written = WrittenBlobOf(extent, layout.committed);
+        if (written.size() > 0) AddFetchRange(plan.ahead, written, extent.range());
       }
     }
   }
@@ -42,23 +64,21 @@ Result<bool> Reader::Read(const Plan& plan, ByteBuffer out) {
 }
 
 Result<bool> Reader::ReadExtent(const Plan& plan, const Extent& extent, ByteBuffer out) {
-  if (extent.dirty || !IsInBase(extent, plan.base)) {
-    pb::Blob written;
-    written.set_id(extent.blob.bytes());
-    if (const auto grant = plan.grants.find(extent.blob); grant != plan.grants.end()) {
-      written.set_grant(grant->second);
-    }
-    Result<bool> read = ReadBlob(std::move(written), extent.blob_offset, out, plan.first);
+  if (const auto written = plan.written.find(extent.offset); written != plan.written.end()) {
+    Result<bool> read =
+        ReadBlob(written->second, extent.blob_offset, out, plan.first, !extent.dirty);
     if (read || extent.dirty || Is(read, Code::kInterrupted)) return read;
     prefer_base_ = true;
   }
-  return ReadBlob(plan.base, extent.offset, out, plan.first);
+  return ReadBlob(plan.base, extent.offset, out, plan.first, false);
 }
 
-Result<bool> Reader::ReadBlob(pb::Blob blob, uint64_t offset, ByteBuffer out, bool first) {
+Result<bool> Reader::ReadBlob(pb::Blob blob, uint64_t offset, ByteBuffer out, bool first,
+                              bool expendable) {
   pb::ReadBlobRequest request;
   *request.mutable_blob() = std::move(blob);
   request.set_background(background_);
+  request.set_expendable(expendable);
   bool missed = false;
   for (size_t done = 0; done < out.size(); done += kMaxPayloadBytes) {
     request.set_offset(offset + done);

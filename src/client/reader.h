@@ -28,7 +28,7 @@ class Reader {
     ByteRange range;
     std::vector<Extent> extents;
     pb::Blob base;
-    std::map<BlobId, std::string> grants;  // For the other blobs, if a key needs them.
+    std::map<uint64_t, pb::Blob> written;  // For the extents that are not in the base, by offset.
     pb::FetchBlobsRequest ahead;
     bool first = false;
   };
@@ -45,7 +45,8 @@ class Reader {
 
  private:
   Result<bool> ReadExtent(const Plan& plan, const Extent& extent, ByteBuffer out);
-  Result<bool> ReadBlob(pb::Blob blob, uint64_t offset, ByteBuffer out, bool first);
+  Result<bool> ReadBlob(pb::Blob blob, uint64_t offset, ByteBuffer out, bool first,
+                        bool expendable);
 
   rpc::Channel& worker_;
   const bool background_;

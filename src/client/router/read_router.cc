@@ -57,7 +57,10 @@ Result<pb::ReadBlobReply> ReadRouter::Read(const pb::ReadBlobRequest& request,
   const Instant deadline = Now() + patience_;
   for (Duration pause = kFirstRereadPause;; pause = std::min(2 * pause, kLongestRereadPause)) {
     Result<pb::ReadBlobReply> reply = ReadOnce(granted, payload);
-    if (!waits || !Is(reply, Code::kUnreachable) || Now() >= deadline) return reply;
+    // A worker that was waiting for the origin has used up the time; one that was overloaded has
+    // not.
+    const bool may_pass = Is(reply, Code::kUnreachable) || Is(reply, Code::kUnavailable);
+    if (!waits || !may_pass || Now() >= deadline) return reply;
     PCACHE_TRY(SleepFor(pause));
   }
 }
@@ -66,7 +69,9 @@ Result<pb::ReadBlobReply> ReadRouter::ReadOnce(const pb::ReadBlobRequest& reques
                                                rpc::Payload& payload) {
   if (HomeAnswers()) {
     Result<pb::ReadBlobReply> reply = view_.worker(home_).Call(rpc::kReadBlob, request, payload);
-    if (!WentUnanswered(reply)) return reply;
+    // Without a key, that means that it could not reach a holder. Perhaps this client can.
+    const bool cut_off = request.blob().key().empty() && Is(reply, Code::kUnavailable);
+    if (!WentUnanswered(reply) && !cut_off) return reply;
   }
   pb::ReadBlobReply reply;
   const BlobId id = BlobId::FromBytes(request.blob().id());

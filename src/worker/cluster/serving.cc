@@ -9,6 +9,13 @@ namespace {
 // Each round opens every file that is lent.
 constexpr int kUpkeepsPerLoanCheck = 5;
 
+// The caller would take kUnreachable for this worker's own silence, and shun it.
+template <typename Reply>
+Result<Reply> AsOwnAnswer(Result<Reply> reply) {
+  if (Is(reply, Code::kUnreachable)) reply.error().code = Code::kUnavailable;
+  return reply;
+}
+
 }  // namespace
 
 Serving::Serving(const Options& options, const Membership& membership, Parts parts)
@@ -28,7 +35,10 @@ Serving::Serving(const Options& options, const Membership& membership, Parts par
 
 void Serving::Register(rpc::Dispatcher& dispatcher) {
   const auto open = [&](auto method, auto member) {
-    dispatcher.HandleForKeys(method, std::bind_front(member, this));
+    using Request = decltype(method)::Request;
+    dispatcher.HandleForKeys(method, [this, member](const Request& request, rpc::Payload& payload) {
+      return AsOwnAnswer((this->*member)(request, payload));
+    });
   };
   open(rpc::kReadBlob, &Serving::Read);
   open(rpc::kFetchBlobs, &Serving::Fetch);
