@@ -20,6 +20,8 @@ pcache_test(store pcache_store)
 set_tests_properties(store PROPERTIES TIMEOUT 900) # It sits out etcd's elections and timeouts.
 pcache_test(origin pcache_origin)
 pcache_test(rpc pcache_rpc)
+pcache_test(placement pcache_placement)
+pcache_test(peers pcache_client pcache_worker)
 pcache_test(client pcache_client)
 pcache_test(master pcache_master)
 pcache_test(worker pcache_worker)
