@@ -214,8 +214,10 @@ Client::Failure Client::Classify(const GrpcError& error) const {
   }
   // Not a failure to connect, whose cause may read the same.
   if (error.kind != Kind::kUnavailable && text.ends_with("permission denied")) {
-    return {{Code::kDenied,
-             fmt::format("{}; grant the user readwrite on the prefix /{}/", text, url_.prefix)}};
+    // Until it has logged in, a client with a certificate is taken for the user that that names.
+    return {.error = {Code::kDenied, fmt::format("{}; grant the user readwrite on the prefix /{}/",
+                                                 text, url_.prefix)},
+            .wants_login = !options_.user.empty()};
   }
   if (text.contains("database space exceeded")) return {{Code::kNoSpace, text}};
   if (text.contains("too many operations") || text.contains("request is too large")) {
