@@ -13,6 +13,19 @@ constexpr Duration kChainRetryPause = 100ms;
 
 }  // namespace
 
+void ChainTraffic::Add(std::span<const WorkerId> workers, int parcels) {
+  const std::scoped_lock lock(mutex_);
+  for (const WorkerId worker : workers) {
+    if ((parcels_[worker] += parcels) == 0) parcels_.erase(worker);
+  }
+}
+
+int ChainTraffic::To(WorkerId worker) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = parcels_.find(worker);
+  return found != parcels_.end() ? found->second : 0;
+}
+
 Status WriteChain::Send(const Parcel& parcel, Duration patience) {
   const Instant deadline = Now() + patience;
   while (true) {
@@ -36,7 +49,7 @@ Status WriteChain::SendOnce(const Parcel& parcel) {
     // If a newcomer cannot find the stripe's earlier bytes, nor will the next.
     const bool hopeless =
         Is(trouble, Code::kNotCached) || (somewhere() && refused_.size() >= kMaxChainRefusals);
-    if (!hopeless) Recruit(parcel.home, waiting);
+    if (!hopeless) Recruit(parcel, waiting);
     if (waiting.empty()) break;
     const Result<size_t> reached = Pass(parcel, waiting);
     if (Is(reached, Code::kDenied)) return std::unexpected(reached.error());
@@ -54,17 +67,39 @@ Status WriteChain::SendOnce(const Parcel& parcel) {
   return somewhere() ? Status() : trouble;
 }
 
-void WriteChain::Recruit(WorkerId home, std::vector<WorkerId>& waiting) const {
+void WriteChain::Recruit(const Parcel& parcel, std::vector<WorkerId>& waiting) const {
   const auto map = view_.map();
   std::erase_if(waiting, [&](WorkerId id) { return !cluster::CanHold(view_, *map, id); });
   std::vector<WorkerId> counted = members_;
   counted.insert(counted.end(), waiting.begin(), waiting.end());
-  if (home != 0) counted.push_back(home);
-  const size_t copies = map->CopiesOf(blob_);
-  if (counted.size() >= copies) return;
-  std::ranges::copy(cluster::ChooseAnswering(view_, *map, blob_, stripe_, counted, refused_,
-                                             copies - counted.size()),
-                    std::back_inserter(waiting));
+  if (parcel.home != 0) counted.push_back(parcel.home);
+  const size_t choices = parcel.bytes.size() >= kMinParcelBytes ? kHolderChoices : 1;
+  while (counted.size() < map->CopiesOf(blob_)) {
+    const WorkerId next = ChooseNext(*map, counted, choices);
+    if (next == 0) break;
+    counted.push_back(next);
+    waiting.push_back(next);
+  }
+}
+
+WorkerId WriteChain::ChooseNext(const cluster::Map& map, std::span<const WorkerId> holders,
+                                size_t choices) const {
+  const auto shares_rack = [&](WorkerId id) {
+    const std::string& rack = map.FindWorker(id)->rack();
+    return !rack.empty() && std::ranges::any_of(holders, [&](WorkerId holder) {
+      const pb::Worker* known = map.FindWorker(holder);
+      return known != nullptr && known->rack() == rack;
+    });
+  };
+  std::vector<WorkerId> passed = refused_;
+  WorkerId best = 0;
+  for (size_t tried = 0; tried < choices && (best == 0 || traffic_.To(best) > 0); ++tried) {
+    const auto next = cluster::ChooseAnswering(view_, map, blob_, stripe_, holders, passed, 1);
+    if (next.empty() || (best != 0 && shares_rack(next[0]) && !shares_rack(best))) break;
+    if (best == 0 || traffic_.To(next[0]) < traffic_.To(best)) best = next[0];
+    passed.push_back(next[0]);
+  }
+  return best;
 }
 
 // Returns how many leading workers have the bytes: at least one.
@@ -77,7 +112,10 @@ Result<size_t> WriteChain::Pass(const Parcel& parcel, const std::vector<WorkerId
   request.set_impatient(true);
   request.mutable_chain()->Add(std::next(workers.begin()), workers.end());
   rpc::Payload payload{.request = parcel.bytes};
-  const auto reply = PCACHE_TRY(view_.worker(workers[0]).Call(rpc::kAppendBlob, request, payload));
+  traffic_.Add(workers, 1);
+  auto answer = view_.worker(workers[0]).Call(rpc::kAppendBlob, request, payload);
+  traffic_.Add(workers, -1);
+  const pb::AppendBlobReply reply = PCACHE_TRY(std::move(answer));
   return std::min<size_t>(size_t{1} + reply.passed_on(), workers.size());
 }
 

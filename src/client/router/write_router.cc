@@ -146,10 +146,21 @@ class WriteRouter::Parts {
     std::vector<cluster::DirtyStripe> stripes;
     for (auto& [key, stripe] : touched) {
       auto recipients = PCACHE_TRY(window_.Recipients(stripe.blob, stripe.index, stripe.length));
-      stripe.likely = recipients ? *std::move(recipients) : map->HeadsOf(stripe.blob);
+      stripe.likely = recipients ? *std::move(recipients) : GuessHolders(*map, stripe);
       stripes.push_back(std::move(stripe));
     }
     return stripes;
+  }
+
+  // Beyond these, the flush asks the best-ranked workers anyway.
+  static std::vector<WorkerId> GuessHolders(const cluster::Map& map,
+                                            const cluster::DirtyStripe& stripe) {
+    std::vector<WorkerId> workers = map.HeadsOf(stripe.blob);
+    if (stripe.length < kMinParcelBytes) return workers;
+    const size_t count = map.CopiesOf(stripe.blob) + kHolderChoices - 1;
+    std::ranges::copy(map.ChooseHolders(stripe.blob, stripe.index, workers, {}, count),
+                      std::back_inserter(workers));
+    return workers;
   }
 
   // Our map may lack a worker that has just joined or returned.

@@ -8,8 +8,6 @@
 namespace pcache::client {
 namespace {
 
-// Smaller writes wait for more, or for the flush.
-constexpr uint64_t kMinParcelBytes = 256 * kKiB;
 constexpr uint64_t kMaxParcelBytes = kMiB;
 constexpr size_t kMaxStripeSenders = 16;
 
@@ -55,7 +53,7 @@ Status WriteWindow::Add(BlobId id, ByteView bytes, bool at_home) {
 Status WriteWindow::AddToStripe(Lock& lock, BlobId id, const BlobPtr& blob, ByteView bytes,
                                 bool needed) {
   if (const uint32_t index = StripeOf(blob->length); index == blob->stripes.size()) {
-    blob->stripes.emplace_back(WriteChain(view_, id, index));
+    blob->stripes.emplace_back(WriteChain(view_, traffic_, id, index));
   }
   Stripe& stripe = blob->stripes.back();
   if (!needed && stripe.sent == stripe.added) {

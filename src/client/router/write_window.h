@@ -72,6 +72,7 @@ class WriteWindow {
   uint64_t used_bytes_ = 0;
   std::condition_variable progressed_;
 
+  ChainTraffic traffic_;
   ThreadPool senders_;
 };
 

@@ -58,15 +58,51 @@ TEST_F(Holding, BytesLeaveTheWriterOnceAndEndUpInDifferentRacks) {
   Must(writer.AppendUpTo(bytes_, bytes_.size()));
   EXPECT_TRUE(Must(writer.Flush()));
 
-  std::set<std::set<WorkerId>> chains;
   for (uint32_t stripe = 0; stripe < kStripes; ++stripe) {
-    const std::set<WorkerId> holders = *chains.insert(Holders(writer, stripe)).first;
-    EXPECT_THAT(holders, ElementsAre(1, ::testing::AnyOf(3, 4), ::testing::AnyOf(5, 6)));
+    EXPECT_THAT(Holders(writer, stripe),
+                ElementsAre(1, ::testing::AnyOf(3, 4), ::testing::AnyOf(5, 6)));
   }
-  EXPECT_GT(chains.size(), 1);
   // Once to its own worker, which passes nothing on, and once to another node.
   EXPECT_EQ(writer.view.sent_bytes, 2 * bytes_.size());
   EXPECT_EQ(cluster_.ViewOf(1).calls, 0);
+}
+
+TEST_F(Holding, StripesGoToTheWorkersThatWillOwnThem) {
+  AddWorkers(8);
+  BlobClient writer(cluster_, 1);
+  std::set<WorkerId> used;
+  for (uint32_t stripe = 0; stripe < kStripes; ++stripe) {
+    Must(writer.AppendUpTo(bytes_, std::min((stripe + 1) * kStripeBytes, bytes_.size())));
+    EXPECT_TRUE(Must(writer.Flush()));
+    EXPECT_THAT(Holders(writer, stripe),
+                Contains(writer.view.map()->Rank(writer.blob, stripe, 1).at(0)));
+    used.merge(Holders(writer, stripe));
+  }
+  EXPECT_GT(used.size(), 2);
+}
+
+TEST_F(Holding, ASlowHolderDelaysNeitherTheWriterNorItsOtherStripes) {
+  AddWorkers(3);
+  BlobClient writer(cluster_, 1);
+  const auto first_choice = [&, map = writer.view.map()](BlobId blob) {
+    return map->ChooseHolders(blob, 0, std::array<WorkerId, 1>{1}, {}, 1).at(0);
+  };
+  const WorkerId slow = first_choice(writer.blob);
+  writer.view.stalled = slow;
+  Must(writer.AppendUpTo(bytes_, kMiB, kMiB));
+  ASSERT_TRUE(Eventually([&] { return writer.view.calls == 2; }));
+
+  uint64_t serial = 2;
+  while (first_choice(WrittenBlob(ScriptedCluster::kLease, serial, 1)) != slow) ++serial;
+  writer.blob = WrittenBlob(ScriptedCluster::kLease, serial, 1);
+  writer.length = 0;
+  Must(writer.AppendUpTo(bytes_, kMiB, kMiB));
+  ASSERT_TRUE(Eventually([&] { return Holders(writer, 0).size() == 2; }));
+  EXPECT_THAT(Holders(writer, 0), ::testing::Not(Contains(slow)));
+
+  writer.view.stalled = 0;
+  EXPECT_TRUE(Must(BlobClient(cluster_, 0).FlushOther(writer.blob, kMiB, true)));
+  ExpectCopies(writer, 2);
 }
 
 TEST_F(Holding, SmallWritesTravelTogether) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "base/cancel.h"
 #include "base/written_blob.h"
 #include "client/router/write_router.h"
 #include "rpc/holding_methods.h"
@@ -50,6 +51,7 @@ class ScriptedCluster {
     }
 
     std::string access_key;
+    std::atomic<WorkerId> stalled = 0;  // Its calls to this one wait.
     std::atomic<uint64_t> calls = 0;
     std::atomic<uint64_t> sent_bytes = 0;
 
@@ -61,6 +63,7 @@ class ScriptedCluster {
         ++party.calls;
         party.sent_bytes += payload.request.size();
         payload.access_key = party.access_key;
+        while (party.stalled == id) PCACHE_TRY(SleepFor(1ms));
         const std::shared_ptr<Running> running = party.cluster_.Reach(id);
         if (!running) return Fail(Code::kUnreachable, "worker {} is dead", id);
         return running->calls.Invoke(method, request, reply, payload);
@@ -253,7 +256,7 @@ class BlobClient {
   }
 
   ScriptedCluster::Party view;
-  const BlobId blob;
+  BlobId blob;
   size_t length = 0;
   std::string grant;
   rpc::Dispatcher calls;
