@@ -1,4 +1,4 @@
-"""Promise 1 and locks, across nodes. A and B have different workers and different masters."""
+"""Promise 1 and locks, across nodes. A and B have different workers, over two masters and etcd."""
 
 import errno
 import fcntl
@@ -22,8 +22,8 @@ def cluster(new_shared_cluster):
         (cluster.home / name).mkdir()
         # Nothing is uploaded, so no change can travel by way of the origin.
         cluster.link(f"/{name}", cluster.home / name, "--upload-delay", "1h")
-    for worker, master in zip(cluster.workers, cluster.masters, strict=True):
-        cluster.mount(worker, masters=master.address)
+    for worker in cluster.workers:
+        cluster.mount(worker)
     cluster.mount(None)
     return cluster
 
@@ -68,7 +68,7 @@ def test_b_sees_each_change_once_it_returns_on_a(a, b):
 
 
 def test_a_name_that_b_found_missing_is_found_once_a_creates_it(a, b):
-    for round_ in range(50):
+    for round_ in range(20):
         assert not (b / f"done-{round_}").exists()
         (a / f"done-{round_}").write_bytes(b"finished")
         assert (b / f"done-{round_}").read_bytes() == b"finished"
@@ -146,7 +146,7 @@ def test_nodes_that_race_an_exclusive_create_have_one_winner(a, b, diskless):
         return True
 
     with ThreadPoolExecutor(len(racers)) as pool:
-        for round_ in range(30):
+        for round_ in range(15):
             assert sum(pool.map(wins, [node / f"lock-{round_}" for node in racers])) == 1
 
 

@@ -34,8 +34,9 @@ class EtcdMember(Service):
             f"--listen-peer-urls={self.peer_url}",
             f"--initial-advertise-peer-urls={self.peer_url}",
             f"--initial-cluster={peers}",
+            "--pre-vote",
             "--logger=zap",
-            "--log-level=warn",
+            "--log-level=error",
             *self._etcd.flags,
         ]
 
