@@ -43,7 +43,10 @@ class Executor final : public Upkeep {
   }
 
   Result<pb::PersistKeysReply> Persist(const pb::PersistKeysRequest& request) {
-    const std::shared_ptr<LinkUploader> link = PCACHE_TRY(UploaderFor(request.link()));
+    const auto found = UploaderFor(request.link());
+    // Never kUnreachable, which the caller would take for our own silence.
+    if (!found) return Fail(Code::kUnavailable, "cannot get a lease: {}", found.error().message);
+    const std::shared_ptr<LinkUploader>& link = *found;
     const CancelScope patience(ExpiryAfter(kExecutorQueuePatience));
     pb::PersistKeysReply reply;
     reply.set_origin_down(

@@ -117,7 +117,10 @@ class HoldingService final : public Holding {
     PCACHE_TRY(keys_.Lease(payload, request.lease(), request.grant()));
     const uint32_t link_number = LinkNumberOf(request.lease());
     if (link_number == 0) return Fail(Code::kInvalid, "that is not a lease of a cluster's link");
-    PCACHE_TRY(releaser_.ReleaseLink(link_number));
+    if (const Status released = releaser_.ReleaseLink(link_number); !released) {
+      // Never kUnreachable, which the caller would take for our own silence.
+      return Fail(Code::kUnavailable, "cannot ask the masters: {}", released.error().message);
+    }
     return {};
   }
 

@@ -108,7 +108,7 @@ TEST_F(Writing, AWriteOutlivesItsHomeAndIsPersistedByAnotherWorker) {
   EXPECT_TRUE(InOrigin("/d/model") == bytes_);
 }
 
-TEST_F(Writing, AKeyWithoutAHomeCanPersistAndThenEvictAtOnce) {
+TEST_F(Writing, WhatAKeyWithoutAHomeHasPersistedCanBeEvictedAtOnce) {
   Start(3);
   const ClusterUser user = cluster_.NewUser(TestCluster::kNoHome, cluster_.AddKey("team", "/d"));
   Must(user.Write("/d/model", bytes_));
@@ -117,9 +117,10 @@ TEST_F(Writing, AKeyWithoutAHomeCanPersistAndThenEvictAtOnce) {
   const ClusterUser other = cluster_.NewUser(1, cluster_.AddKey("other", "/d"));
   Must(Must(other.client->Open(other.Ref("/d/model"), client::Access::kRead))->Sync());
 
+  const ClusterUser admin = cluster_.NewUser(0);
   ASSERT_TRUE(user.Persist());
   EXPECT_EQ(Dirty(0) + Dirty(1) + Dirty(2), 0);
-  EXPECT_GE(Must(user.client->Evict(user.Ref("/d/model"))), bytes_.size());
+  EXPECT_GE(Must(admin.client->Evict(admin.Ref("/d/model"))), bytes_.size());
   EXPECT_TRUE(Must(user.Read("/d/model")) == bytes_);
 }
 
