@@ -1,2 +1,5 @@
 add_executable(slow_link EXCLUDE_FROM_ALL slow_link.cc)
 target_link_libraries(slow_link PRIVATE pcache_base)
+
+add_executable(cluster_load EXCLUDE_FROM_ALL cluster_load.cc)
+target_link_libraries(cluster_load PRIVATE pcache_client pcache_store)

@@ -1,4 +1,4 @@
-"""Measures PCache beside the local disk and other mounts of the same bucket."""
+"""Measures PCache beside the local disk and other mounts of the same bucket, or a cluster."""
 
 import argparse
 import dataclasses
@@ -14,16 +14,18 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from bench import chart, report
+from bench.cluster_trials import CLUSTER_TRIALS, Rig
 from bench.data import FULL, GIB, QUICK, Data
 from bench.origin import Origin, start_origin, use_own_credentials_only
 from bench.results import LABELS, Results
-from bench.rows import ONE_NODE, ROWS, TRAINING
+from bench.rows import CLUSTER, CLUSTER_ROWS, MILLION, ONE_NODE, ROWS, TRAINING
 from bench.seaweedfs import SeaweedFs
-from bench.systems import SEAWEEDFS, LocalDisk, PCache, Rclone, S3fs, System
+from bench.systems import EXT4, PCACHE, SEAWEEDFS, LocalDisk, PCache, Rclone, S3fs, System, release
 from bench.trials import TRIALS, Trial
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -35,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", nargs="+", choices=ROWS, metavar="ROW", help=f"of: {', '.join(ROWS)}")
     add("--accelerators", action="store_true", help="add the MLPerf-shaped rows")
+    add("--cluster", action="store_true", help="measure a cluster's rows instead of one node's")
     add("--systems", nargs="+", choices=LABELS, metavar="SYSTEM", help=f"of: {', '.join(LABELS)}")
     add("--rounds", type=int, help="how many measurements a median is of (default 3)")
     add("--quick", action="store_true", help="tiny sizes and one round, to test the benchmark")
@@ -51,8 +54,12 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("a quick run is not worth publishing")
     if not args.work.is_dir():
         parser.error(f"--work {args.work} is not a directory")
-    args.only = args.only or [row.name for row in ONE_NODE]
+    args.only = args.only or [row.name for row in (CLUSTER if args.cluster else ONE_NODE)]
     args.only += [row.name for row in TRAINING if args.accelerators]
+    if misfits := [row for row in args.only if (row in CLUSTER_ROWS) != args.cluster]:
+        parser.error(f"{misfits[0]} is measured {'without' if args.cluster else 'with'} --cluster")
+    if args.cluster and args.systems:
+        parser.error("--systems is for one node's rows")
     args.systems = args.systems or [s for s in LABELS if s != SEAWEEDFS or shutil.which("weed")]
     return args
 
@@ -93,37 +100,90 @@ def run_trial(trial: Trial, system: System, data: Data, rows: list[str], results
     print(f"  {system.name:22} {time.perf_counter() - start:5.1f} s  {summary}", file=sys.stderr)
 
 
+def measure_one_node(args: argparse.Namespace, rig: Rig, results: Results) -> None:
+    with ExitStack() as cleanup:
+        systems = [
+            cleanup.enter_context(closing(system))
+            for system in all_systems(rig.origin, rig.work, rig.binary)
+            if system.name in args.systems
+        ]
+        results.versions = {system.name: system.version() for system in systems}
+        trials = [trial for trial in TRIALS if set(trial.rows) & set(args.only)]
+        # Systems take turns, so that a noisy minute falls on all of them.
+        for round_number in rounds(args):
+            for trial in trials:
+                for system in systems:
+                    if trial.applies(system.name) and not (trial.once and round_number > 1):
+                        run_trial(trial, system, rig.data, args.only, results)
+
+
+def measure_cluster(args: argparse.Namespace, rig: Rig, results: Results) -> None:
+    results.versions = {
+        PCACHE: f"PCache {release(str(rig.binary), '--version')}",
+        "etcd": f"etcd {release('etcdctl', 'version')}",
+        EXT4: LocalDisk(rig.origin, rig.work).version(),
+    }
+    for round_number in rounds(args):
+        for name, trial in CLUSTER_TRIALS.items():
+            if name not in args.only or (trial.once and round_number > 1):
+                continue
+            start = time.perf_counter()
+            figures = []
+            try:
+                for row, system, value in trial.run(rig):
+                    results.add(row, system, value)
+                    figures.append(f"{system} {report.figure(value)} {ROWS[row].unit}")
+            except Exception as error:  # The other rows still run.
+                traceback.print_exc()
+                results.failures.append(f"{name}: {error!r}")
+            seconds = time.perf_counter() - start
+            print(f"  {name:22} {seconds:5.1f} s  {'; '.join(figures)}", file=sys.stderr)
+
+
+def rounds(args: argparse.Namespace) -> Iterator[int]:
+    for number in range(1, args.rounds + 1):
+        print(f"Round {number} of {args.rounds}", file=sys.stderr)
+        yield number
+
+
 def measure(args: argparse.Namespace) -> Results:
     start = time.perf_counter()
     binary = Path(os.environ.get("PCACHE_BIN", BINARIES / "pcache")).resolve()
     use_own_credentials_only()
-    with ExitStack() as cleanup:
-        scratch = tempfile.TemporaryDirectory(prefix="pcache-bench-", dir=args.work.resolve())
-        work = Path(cleanup.enter_context(scratch))
-        origin = cleanup.enter_context(start_origin(work / "minio", BINARIES / "slow_link"))
-        data = Data(work / "data", QUICK if args.quick else FULL)
-        systems = [
-            cleanup.enter_context(closing(system))
-            for system in all_systems(origin, work, binary)
-            if system.name in args.systems
-        ]
-        results = Results(
-            command=shlex.join(["bench/run", *sys.argv[1:]]),
-            machine=describe_machine(),
-            date=datetime.date.today().isoformat(),
-            quick=args.quick,
-            versions={system.name: system.version() for system in systems},
-        )
-        trials = [trial for trial in TRIALS if set(trial.rows) & set(args.only)]
-        # Systems take turns, so that a noisy minute falls on all of them.
-        for round_number in range(1, args.rounds + 1):
-            print(f"Round {round_number} of {args.rounds}", file=sys.stderr)
-            for trial in trials:
-                for system in systems:
-                    if trial.applies(system.name) and not (trial.once and round_number > 1):
-                        run_trial(trial, system, data, args.only, results)
+    results = Results(
+        command=shlex.join(["bench/run", *sys.argv[1:]]),
+        machine=describe_machine(),
+        date=datetime.date.today().isoformat(),
+        quick=args.quick,
+        versions={},
+        cluster=args.cluster,
+    )
+    with (
+        tempfile.TemporaryDirectory(prefix="pcache-bench-", dir=args.work.resolve()) as work,
+        start_origin(Path(work, "minio"), BINARIES / "slow_link") as origin,
+    ):
+        data = Data(Path(work, "data"), QUICK if args.quick else FULL)
+        rig = Rig(binary, BINARIES / "cluster_load", Path(work), origin, data)
+        (measure_cluster if args.cluster else measure_one_node)(args, rig, results)
     results.seconds = time.perf_counter() - start
     return results
+
+
+def publish(results: Results, out: Path) -> None:
+    if results.quick or results.failures:
+        sys.exit("not published: the run was a quick one, or had failures")
+    page = ROOT / "docs/performance.md"
+    if results.cluster:
+        # The longest row has a table of its own, so that it need not be run with the others.
+        for place, rows in (("cluster", CLUSTER), ("million", [MILLION])):
+            samples = {r.name: results.samples[r.name] for r in rows if r.name in results.samples}
+            if samples:
+                part = dataclasses.replace(results, samples=samples)
+                report.fill(page, place, report.markdown(part))
+        return
+    shutil.copy(out / "results.svg", page.with_suffix(".svg"))
+    report.fill(page, "chart", "![The first table below, as bars](performance.svg)\n")
+    report.fill(page, "table", report.markdown(results))
 
 
 def main() -> int:
@@ -132,17 +192,14 @@ def main() -> int:
     results = Results(**json.loads(args.load.read_text())) if args.load else measure(args)
 
     args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "results.json").write_text(json.dumps(dataclasses.asdict(results), indent=1) + "\n")
-    (args.out / "results.md").write_text(report.markdown(results))
-    chart.draw(results, args.out / "results.svg")
+    stem = args.out / ("cluster" if results.cluster else "results")
+    stem.with_suffix(".json").write_text(json.dumps(dataclasses.asdict(results), indent=1) + "\n")
+    stem.with_suffix(".md").write_text(report.markdown(results))
+    if not results.cluster:
+        chart.draw(results, stem.with_suffix(".svg"))
     print(f"\n{report.markdown(results)}\nWritten to {args.out}")
     if args.publish:
-        if results.quick or results.failures:
-            sys.exit("not published: the run was a quick one, or had failures")
-        page = ROOT / "docs/performance.md"
-        shutil.copy(args.out / "results.svg", page.with_suffix(".svg"))
-        report.fill(page, "chart", "![The first table below, as bars](performance.svg)\n")
-        report.fill(page, "table", report.markdown(results))
+        publish(results, args.out)
     return 1 if results.failures else 0
 
 

@@ -23,10 +23,31 @@ class Sizes:
     written_files: int
     # A slow system stops after this long, and is credited with its rate until then.
     cap_seconds: float
+    # For a cluster.
+    load_seconds: float
+    persisted_files: int
 
 
-FULL = Sizes(GIB, folders=100, files_a_folder=100, shards=640, written_files=3000, cap_seconds=3)
-QUICK = Sizes(32 * MIB, folders=5, files_a_folder=40, shards=160, written_files=100, cap_seconds=1)
+FULL = Sizes(
+    GIB,
+    folders=100,
+    files_a_folder=100,
+    shards=640,
+    written_files=3000,
+    cap_seconds=3,
+    load_seconds=6,
+    persisted_files=1_000_000,
+)
+QUICK = Sizes(
+    32 * MIB,
+    folders=5,
+    files_a_folder=40,
+    shards=160,
+    written_files=100,
+    cap_seconds=1,
+    load_seconds=0.5,
+    persisted_files=480,
+)
 
 
 def small_names(folders: int, files_a_folder: int) -> list[str]:

@@ -27,14 +27,21 @@ def figures_table(results: Results) -> str:
     return table(["Work", *(LABELS[s] for s in systems)], ["---", *["--:"] * len(systems)], lines)
 
 
+def bounds_of(row: Row, goal: Goal) -> list[str]:
+    sign = ("≥>", "≤<")[row.lower_is_better][goal.strict]
+    return ["" if bound is None else f"{sign} {bound:.3g}×" for bound in (goal.must, goal.aim)]
+
+
+def outcome(row: Row, goal: Goal, ratio: float | None) -> str:
+    return "" if ratio is None else f"{figure(ratio)}×, {verdict(row, goal, ratio)}"
+
+
 def goal_line(results: Results, row: Row, goal: Goal) -> list[str] | None:
     ratios = [results.ratio(row, goal, system) for system in (PCACHE, NO_PASSTHROUGH)]
     if ratios == [None, None]:
         return None
-    sign = ("≥>", "≤<")[row.lower_is_better][goal.strict]
-    bounds = ["" if bound is None else f"{sign} {bound:.3g}×" for bound in (goal.must, goal.aim)]
-    cells = ["" if r is None else f"{figure(r)}×, {verdict(row, goal, r)}" for r in ratios]
-    return [row.title, goal.against, *bounds, *cells]
+    cells = [outcome(row, goal, ratio) for ratio in ratios]
+    return [row.title, goal.against, *bounds_of(row, goal), *cells]
 
 
 def goals_table(results: Results) -> str:
@@ -43,8 +50,26 @@ def goals_table(results: Results) -> str:
     return table(header, ["---"] * len(header), [line for line in lines if line])
 
 
+def cluster_table(results: Results) -> str:
+    lines = [
+        [
+            f"{row.title}, {row.unit}",
+            figure(results.median(row.name, PCACHE)),
+            goal.against,
+            figure(results.reference(row, goal, PCACHE)),
+            *bounds_of(row, goal),
+            outcome(row, goal, results.ratio(row, goal, PCACHE)),
+        ]
+        for row in results.rows()
+        for goal in row.goals
+    ]
+    header = ["Work", LABELS[PCACHE], "Against", "Its figure", "Must", "Aim", "Ratio"]
+    return table(header, ["---", "--:", "---", "--:", "---", "---", "---"], lines)
+
+
 def markdown(results: Results) -> str:
-    sections = [figures_table(results), goals_table(results)]
+    tables = [cluster_table] if results.cluster else [figures_table, goals_table]
+    sections = [make(results) for make in tables]
     if results.quick:
         sections.insert(0, "**A quick run: the sizes are tiny, and the figures mean nothing.**")
     if results.failures:

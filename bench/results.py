@@ -28,6 +28,7 @@ class Results:
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
     seconds: float = 0
+    cluster: bool = False
     format: int = 1
 
     def add(self, row: str, system: str, value: float) -> None:
@@ -45,14 +46,14 @@ class Results:
 
     def ratio(self, row: Row, goal: Goal, system: str) -> float | None:
         """None if either side was not measured."""
-        ours, theirs = self.median(row.name, system), self._reference(row, goal, system)
+        ours, theirs = self.median(row.name, system), self.reference(row, goal, system)
         if ours is None or theirs is None or system not in goal.systems:
             return None
         if theirs == 0:
             return inf if ours else 1
         return ours / theirs
 
-    def _reference(self, row: Row, goal: Goal, system: str) -> float | None:
+    def reference(self, row: Row, goal: Goal, system: str) -> float | None:
         if goal.figure is not None:
             return goal.figure
         if goal.against == OWN_COLD_READ:

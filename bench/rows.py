@@ -97,4 +97,47 @@ TRAINING = [
     for shape in SHAPES
 ]
 
-ROWS = {row.name: row for row in [*ONE_NODE, *TRAINING]}
+LOOPBACK = "loopback TCP"
+TWO_ON_EXT4 = "two such files on ext4"
+LINEAR = "plain TCP on one link, times the workers"
+OWN_COMMITS = "etcd's own unbatched commits"
+MODEL_READERS = 4
+WORKER_COUNTS = (2, 4, 8)
+LINK_BYTES_PER_SECOND = 50_000_000
+CLIENTS = 16
+
+CLUSTER = [
+    Row("peer-read", "Read from another worker's cache", "GB/s", (Goal(LOOPBACK, 0.4, 0.8),)),
+    Row(
+        "origin-bytes",
+        f"Origin bytes when {MODEL_READERS} nodes read one cold model",
+        "%",
+        (Goal("its size", 1.05, 1, figure=100),),
+        True,
+    ),
+    Row(
+        "two-copies",
+        "Checkpoint stall with two copies, 1 GiB",
+        "s",
+        (Goal(TWO_ON_EXT4, 1.5, 1),),
+        True,
+    ),
+    *(
+        Row(
+            f"{work}-{n}",
+            f"Total {work} on {n} capped workers",
+            "MB/s",
+            (Goal(LINEAR, 0.85, 0.95),),
+        )
+        for work in ("reads", "writes")
+        for n in WORKER_COUNTS
+    ),
+    Row("creates", f"Creates on etcd, {CLIENTS} clients", "files/s", (Goal(OWN_COMMITS, 1, 5),)),
+]
+
+MILLION = Row(
+    "million-files", "etcd's size per file, of a million written", "bytes", STORE_GOALS, True
+)
+
+CLUSTER_ROWS = {row.name: row for row in [*CLUSTER, MILLION]}
+ROWS = {row.name: row for row in [*ONE_NODE, *TRAINING]} | CLUSTER_ROWS
