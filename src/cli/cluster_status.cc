@@ -306,6 +306,14 @@ Status ShowClusterStatus(const Arguments& arguments, MountTable table, const Tar
   // A mount remembers the cluster, and has a state of its own to show.
   if (!session && !target.cluster->has_map()) return std::unexpected(session.error());
 
+  if (session && !arguments.operands.empty()) {
+    // A mistyped path is an error, where a store that does not answer is only something to report.
+    const auto scope = Impatiently([&] { return StatusScope(**session, arguments); });
+    if (!scope && !Is(scope, Code::kUnreachable) && !Is(scope, Code::kUnavailable)) {
+      return std::unexpected(scope.error());
+    }
+  }
+
   ClusterSnapshot status{.reachable = session.has_value()};
   status.map = session ? (*session)->view().map()->message() : target.cluster->map();
   status.links = LinksOf(status.map);

@@ -157,8 +157,11 @@ Result<std::unique_ptr<cluster::View>> ConnectCluster(const pb::ClusterAccess& a
   auto view = cluster::Connect({.masters = {access.masters().begin(), access.masters().end()},
                                 .dial = DialOptionsOf(access)});
   if (!Is(view, Code::kUnreachable)) return view;
-  return Fail(Code::kUnreachable, "{}; check the address, and that 'pcache serve' is running there",
-              view.error().message);
+  // The "data" of pcache://data/a is taken for a host.
+  const bool unknown_host = view.error().message.contains("resolve ");
+  return Fail(Code::kUnreachable, "{}; {}", view.error().message,
+              unknown_host ? "check the name. A path alone has three slashes: pcache:///PATH"
+                           : "check the address, and that 'pcache serve' is running there");
 }
 
 WorkerId WorkerOnThisMachine(const cluster::Map& map) {

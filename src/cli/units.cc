@@ -124,7 +124,8 @@ std::string FormatDuration(Duration duration) {
 
 std::string Count(uint64_t count, std::string_view noun) {
   if (count == 1) return fmt::format("1 {}", noun);
-  if (noun.ends_with("ry")) return fmt::format("{} {}ies", count, noun.substr(0, noun.size() - 1));
+  if (noun.ends_with("ry") || noun.ends_with("py"))
+    return fmt::format("{} {}ies", count, noun.substr(0, noun.size() - 1));
   return fmt::format("{} {}s", count, noun);
 }
 

@@ -60,7 +60,7 @@ def test_a_link_is_added_changed_and_removed(cluster, fs, new_link):
     name, origin = new_link("--refresh", "5s", "--copies", "3", files={"a": b"kept"})
     link = link_at(cluster, f"/{name}")
     assert (link["url"], link["copies"], link["refresh_ns"]) == (f"file://{origin}", 3, 5 * 10**9)
-    assert f"/{name}" in cluster.run("link", "ls").stdout
+    assert f"file://{origin}, 3 copies" in cluster.run("link", "ls").stdout
 
     changed = cluster.json("link", "set", fs / name, "--read-only", "--copies", "default")
     assert changed == link | {"read_only": True, "copies": 2}
@@ -346,6 +346,7 @@ def test_status_describes_the_whole_cluster(cluster, fs, new_link):
     assert status["pending"]["items"] == cluster.status()["pending"]["items"]
     assert cluster.status("--store")["store"]["rows"] > 0
 
+    assert "absent" in refused(cluster, "status", fs / name / "absent")
     text = cluster.run("status", fs).stdout
     for expected in ("single point of failure", "TLS off", "3 of 3 up", f"{fs}/{name}/waiting"):
         assert expected in text

@@ -115,6 +115,22 @@ def test_shutdown_persists_everything_or_stops_nothing(new_cluster, bucket, prox
     assert not cluster.status()["cluster"]["closing"]
 
 
+def test_a_forced_shutdown_names_what_it_leaves_for_the_next_start(new_cluster, bucket, proxy):
+    cluster = new_cluster()
+    server = cluster.add_server("master,worker")
+    cluster.link("/data", bucket.url, endpoint=proxy.endpoint)
+    proxy.on("put", key="a").fail(403, "AccessDenied")
+    cluster.run("cp", __file__, "pcache:///data/a")
+    complaint = refused(cluster, "shutdown", "--timeout", "1s", "--force")
+    assert "not persisted: pcache:///data/a" in complaint
+    assert server.wait_for_exit() == 0
+
+    proxy.clear()
+    server.start()
+    cluster.run("persist")
+    assert bucket.files() == {"a": Path(__file__).read_bytes()}
+
+
 def test_a_secure_cluster_over_etcd_reports_itself_and_shuts_down(new_cluster):
     cluster = new_cluster()
     cluster.etcd = cluster.add_etcd(secure=True)

@@ -11,6 +11,7 @@ import pytest
 
 from support import wait_until
 from support.mount import detach
+from support.netns import namespace_obstacle
 
 _BANNER = re.compile(r"^Serving cluster (\S+) as (.+) ([0-9a-f]{16}) on (\S+)$", re.MULTILINE)
 _SMALL = ("--listen", "127.0.0.1:0", "--memory", "256M")
@@ -81,15 +82,15 @@ def test_a_first_server_makes_a_secret_and_keeps_its_cluster(serve, pcache, scra
 
 
 def test_commands_need_no_flags_beside_a_server(binary, env, scratch):
-    """In a mount namespace of its own, where other tests' mounts cannot be the only one here."""
-    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode != 0:
-        pytest.skip("NOT RUN: a mount namespace needs root")
+    """In namespaces of its own, where the usual port is free and no other test has a mount."""
+    if obstacle := namespace_obstacle():
+        pytest.skip(f"NOT RUN: namespaces need root, iproute2 and nftables: {obstacle}")
     (scratch / "origin").mkdir()
     (scratch / "mnt").mkdir()
     script = f"""
         findmnt -nlo TARGET -t fuse.pcache | xargs -r -n1 -d '\\n' umount -lc
-        {binary} serve {" ".join(_SMALL)} --cache-size 64M >&2 &
-        trap 'kill $!' EXIT
+        ip link set lo up
+        {binary} serve --cache-size 64M >&2 &
         set -e
         {binary} link add /data origin >&2
         {binary} mount pcache:///data mnt >&2
@@ -97,10 +98,19 @@ def test_commands_need_no_flags_beside_a_server(binary, env, scratch):
         {binary} cat pcache:///data/a
         {binary} shutdown >&2
         wait $!
-        trap - EXIT
     """
     done = subprocess.run(
-        ["unshare", "--mount", "bash", "-c", script],
+        [
+            "unshare",
+            "--mount",
+            "--net",
+            "--pid",
+            "--kill-child",
+            "--mount-proc",
+            "bash",
+            "-c",
+            script,
+        ],
         cwd=scratch,
         env=env,
         capture_output=True,
@@ -108,6 +118,7 @@ def test_commands_need_no_flags_beside_a_server(binary, env, scratch):
         timeout=90,
     )
     assert (done.returncode, done.stdout) == (0, "hello\n"), done.stderr
+    assert " on 127.0.0.1:7473\n" in done.stderr
     assert re.search(r"^  worker [0-9a-f]{16}", done.stderr, re.MULTILINE)
     assert (scratch / "origin/a").read_text() == "hello\n"
 

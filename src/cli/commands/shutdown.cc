@@ -79,7 +79,7 @@ class Shutdown {
       PCACHE_TRY(SleepFor(250ms));
       const uint64_t leases = status.leases();
       status = PCACHE_TRY(session_.master().Call(rpc::kMasterStatus, {}));
-      const bool busy = PCACHE_TRY(Left()).operations() > 0 && !incomplete_;
+      const bool busy = PCACHE_TRY(Left()).operations() > 0;
       if (busy) PCACHE_TRY(Persist());
       if (Now() < deadline_ && (busy || status.leases() != leases)) stirred = Now();
     }
@@ -89,19 +89,29 @@ class Shutdown {
     return Stop(PCACHE_TRY(WorkersToStop()));
   }
 
-  Result<pb::Backlog> Left() { return session_.client().GetBacklog(session_.client().root(), {}); }
+  Result<pb::Backlog> Left() {
+    if (incomplete_) return pb::Backlog();
+    return OrNothingIfForced(session_.client().GetBacklog(session_.client().root(), {}));
+  }
 
   // Waits for the changes made so far, and not for those that running jobs go on making.
   Status Persist() {
     if (incomplete_) return {};
     client::Client& client = session_.client();
-    const pb::Backlog left = PCACHE_TRY(AwaitPersisted(client, session_.mount(), client.root(),
-                                                       /*sparse=*/false, deadline_, kStuckTime));
+    const pb::Backlog left = PCACHE_TRY(OrNothingIfForced(AwaitPersisted(
+        client, session_.mount(), client.root(), /*sparse=*/false, deadline_, kStuckTime)));
     return IsEmpty(left) ? Status() : GiveUp(left);
   }
 
+  // One link's own etcd may be down while the rest can still be stopped.
+  Result<pb::Backlog> OrNothingIfForced(Result<pb::Backlog> backlog) {
+    if (!force_ || !Is(backlog, Code::kUnreachable)) return backlog;
+    Warn("cannot tell what is persisted: {}", backlog.error().message);
+    incomplete_ = true;
+    return pb::Backlog();
+  }
+
   Status GiveUp(const pb::Backlog& left) {
-    if (incomplete_) return {};
     for (const std::string& item : Itemise(left, session_.mount())) Warn("not persisted: {}", item);
     incomplete_ = true;
     if (force_) return {};
@@ -151,10 +161,9 @@ class Shutdown {
   Status StopOne(const ServerToStop& server) {
     const auto channel = rpc::Dial(server.addresses, DialOptionsOf(session_.access()));
     PCACHE_TRY(channel->Call(rpc::kPing, {}));
-    // It may close the connection before it replies; its silence is what counts.
-    std::ignore = channel->Call(rpc::kStopServer, {});
+    // Unlike a ping, this is answered until the server has closed its sockets.
     for (const Instant deadline = Now() + kServerExitTime; Now() < deadline;) {
-      if (Is(channel->Call(rpc::kPing, {}), Code::kUnreachable)) {
+      if (Is(channel->Call(rpc::kStopServer, {}), Code::kUnreachable)) {
         ++stopped_;
         return {};
       }
