@@ -17,7 +17,8 @@ def spellings(secret):
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
 def test_no_secret_crosses_the_wire_and_with_tls_no_name_or_data_does(new_cluster, bucket, tls):
-    cluster = new_cluster()
+    # On one host, clients would reach the workers by their Unix sockets.
+    cluster = new_cluster(namespaces=True)
     relays = []
     for roles in ("master", "worker", "worker"):
         server = cluster.add_server(roles, *(["--tls"] if tls else []), start=False)
@@ -67,7 +68,8 @@ def test_each_link_uses_its_own_credentials(new_cluster, s3_server, proxy):
     cluster.start(workers=2)
     for team, bucket in buckets.items():
         bucket.put("old", team.encode())
-        cluster.link(f"/{team}", bucket.url, "--credentials", team, endpoint=proxy.endpoint)
+        flags = ("--credentials", f"profile:{team}")
+        cluster.link(f"/{team}", bucket.url, *flags, endpoint=proxy.endpoint)
     fs = cluster.mount(cluster.workers[0])
     for team in buckets:
         write_synced(fs / team / "new", (fs / team / "old").read_bytes())

@@ -99,7 +99,8 @@ def test_hot_data_gains_replicas_and_sheds_them_after(serve, bucket, proxy):
     assert cluster.total("extra_replicas") == 0
 
     def demand_is_shared():
-        assert all(each == data for each in read_at_once(readers, "hot"))
+        for _ in range(5):
+            assert all(each == data for each in read_at_once(readers, "hot"))
         return sum(served > 0 for served in cluster.counters("served_bytes").values()) > 1
 
     wait_until(demand_is_shared, "a second worker to serve it", timeout=60)

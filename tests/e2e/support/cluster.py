@@ -205,10 +205,10 @@ class Cluster:
         """An endpoint on the machine's loopback, as the cluster's hosts can reach it."""
         if isinstance(self.network, Loopback):
             return endpoint
-        return f"http://{self.relay(endpoint.removeprefix('http://')).address}"
+        return f"http://{self.relay(endpoint.removeprefix('http://'), outward=True).address}"
 
-    def relay(self, target: str, record: bool = False) -> Relay:
-        relay = Relay(self.network.switch, self.network.new_port(), target, record)
+    def relay(self, target: str, **options: bool) -> Relay:
+        relay = Relay(self.network.switch, self.network.new_port(), target, **options)
         self._cleanup.callback(relay.close)
         return relay
 

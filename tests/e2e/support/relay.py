@@ -10,16 +10,20 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class Relay:
-    """Listens on `host` at `address`, and passes each connection on to `target` on loopback.
+    """Listens on `host` at `address`, and passes each connection on to `target`.
 
+    It connects from `host` too, or with `outward` from the machine's own loopback.
     With `record`, `streams` gains the bytes of each direction of each connection.
     """
 
-    def __init__(self, host: Host, port: int, target: str, record: bool = False) -> None:
+    def __init__(
+        self, host: Host, port: int, target: str, outward: bool = False, record: bool = False
+    ) -> None:
         self.address = f"{host.address}:{port}"
         self.target = target
         self.streams: list[bytearray] = []
         self._record = record
+        self._new_socket = socket.socket if outward else host.socket
         self._open: set[socket.socket] = set()
         self._listener = host.socket()
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -42,7 +46,8 @@ class Relay:
 
     def _serve(self, near: socket.socket) -> None:
         host, port = self.target.rsplit(":", 1)
-        with near, contextlib.suppress(OSError), socket.create_connection((host, port)) as far:
+        with near, contextlib.suppress(OSError), self._new_socket() as far:
+            far.connect((host, int(port)))
             self._open |= {near, far}
             back = threading.Thread(target=self._pump, args=(far, near), daemon=True)
             back.start()
