@@ -15,6 +15,7 @@ namespace {
 constexpr uint64_t kSliceBytes = kMiB;
 constexpr size_t kSliceThreads = 32;
 constexpr size_t kMaxBackups = 2;
+constexpr Duration kCrowdedPause = 10ms;
 // Each replica fills this many others.
 constexpr size_t kReplicaFanOut = 4;
 constexpr size_t kRememberedSpreads = 4096;
@@ -116,13 +117,31 @@ class RoutingPeerReader final : public PeerReader {
     Error trouble{Code::kUnreachable, "no worker is up; start one with `pcache serve`"};
     for (const WorkerId worker : upstream) {
       Result<pb::ReadBlobReply> reply =
-          hedger_.Read(worker, BackupsFor(worker, map->HeadsOf(id), ranked), request, out);
+          AskOne(worker, BackupsFor(worker, map->HeadsOf(id), ranked), request, out);
       if (reply) spreads_.Note(id, stripe, reply->spread());
       if (reply || !AnotherMayAnswer(reply.error())) return reply;
       trouble.message =
           fmt::format("no worker answers; {}: {}", FormatWorkerId(worker), reply.error().message);
     }
     return Wrap(std::move(trouble), "read " + request.blob().key());
+  }
+
+  // A worker with too many reads waiting for a fetch takes only reads of one byte, which hold none
+  // of its memory. Those start the fetch and wait for it.
+  Result<pb::ReadBlobReply> AskOne(WorkerId worker, std::span<const WorkerId> backups,
+                                   const pb::ReadBlobRequest& request, ByteBuffer out) {
+    for (bool waited = false;; waited = true) {
+      Result<pb::ReadBlobReply> reply = hedger_.Read(worker, backups, request, out);
+      if (reply && waited) reply->set_missed(true);
+      if (!Is(reply, Code::kWouldBlock)) return reply;
+      if (waited) PCACHE_TRY(SleepFor(kCrowdedPause));
+      for (const size_t skipped : {size_t{0}, out.size() - 1}) {
+        pb::ReadBlobRequest one = request;
+        one.set_offset(request.offset() + skipped);
+        one.set_ahead(request.ahead() + (out.size() - 1 - skipped));
+        PCACHE_TRY(hedger_.Read(worker, {}, one, out.first(1)));
+      }
+    }
   }
 
   // Whom to ask, in turn. Sets the request's `spread`.

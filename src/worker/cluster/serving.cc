@@ -22,6 +22,7 @@ Serving::Serving(const Options& options, const Membership& membership, Parts par
     : membership_(membership),
       parts_(parts),
       keys_(parts.view, membership.secret),
+      max_waiting_bytes_(options.memory_bytes / 8),
       demand_(parts.view, membership.id, parts.local.cache(), options.replica_linger),
       shedder_("pcache-shed",
                [this, pause = options.upkeep_interval] {
@@ -69,11 +70,7 @@ Result<pb::ReadBlobReply> Serving::Read(const pb::ReadBlobRequest& request, rpc:
         PCACHE_TRY(keyed ? ReadObject(id, request, out) : ReadWritten(id, request, out)));
   } else if (request.reach() == pb::UPSTREAM && keyed) {
     reply.set_spread(demand_.NoteRemote(id, request, out.size()));
-    // A piece serves others as it is. Only this node's readers gain from having one whole file.
-    if (!parts_.pieces.Covers(id, {request.offset(), out.size()}) ||
-        !parts_.pieces.Read(id, request.offset(), out, UseOf(request))) {
-      reply.set_missed(PCACHE_TRY(ReadObject(id, request, out)));
-    }
+    reply.set_missed(PCACHE_TRY(ReadForOthers(id, request, out)));
   } else {
     PCACHE_TRY(parts_.pieces.Read(id, request.offset(), out, UseOf(request)));
   }
@@ -93,6 +90,19 @@ Result<bool> Serving::ReadObject(BlobId id, const pb::ReadBlobRequest& request, 
     parts_.local.fetcher().Enqueue({&rest, 1}, Arrival::kReadAhead);
   }
   return parts_.local.reader().Read(id, request, out);
+}
+
+Result<bool> Serving::ReadForOthers(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out) {
+  // A piece serves others as it is. Only this node's readers gain from having one whole file.
+  if (parts_.pieces.Read(id, request.offset(), out, UseOf(request))) return false;
+  // Reads that wait for a stalled origin must not take all of the server's buffers from hits.
+  const bool crowded = waiting_bytes_.fetch_add(out.size()) >= max_waiting_bytes_;
+  Result<bool> missed =
+      crowded && out.size() > 1
+          ? Fail(Code::kWouldBlock, "too many reads wait; wait for one byte first")
+          : ReadObject(id, request, out);
+  waiting_bytes_ -= out.size();
+  return missed;
 }
 
 Result<bool> Serving::ReadWritten(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out) {

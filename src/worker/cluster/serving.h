@@ -36,12 +36,15 @@ class Serving {
 
   // These return whether anything was missing here.
   Result<bool> ReadObject(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out);
+  Result<bool> ReadForOthers(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out);
   Result<bool> ReadWritten(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out);
 
   const Membership membership_;
   const Parts parts_;
   const KeyCheck keys_;
+  const uint64_t max_waiting_bytes_;
   Demand demand_;
+  std::atomic<uint64_t> waiting_bytes_ = 0;  // The room of other nodes' reads that have missed.
   std::atomic<uint64_t> served_bytes_ = 0;
   Periodic shedder_;
   Periodic loan_keeper_;

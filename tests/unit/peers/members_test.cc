@@ -183,6 +183,21 @@ TEST_F(Members, EachOwnerFetchesJustItsStripes) {
   EXPECT_EQ(Report(1).peer_bytes(), blob.size() - shares[1]);
 }
 
+TEST_F(Members, FewReadsHoldMemoryWhileTheOriginStalls) {
+  options.memory_bytes = 16 * kMiB;
+  const pb::Blob blob = Object("model", kStripeBytes);
+  const WorkerId owner = Ranked(blob, 0);
+  Boot(owner);
+  origin->Hold("model");
+  const auto router = client::NewRouter(view, 0, 0);
+  auto reader = std::async([&] { return ReadsRight(*router, blob, kStripeBytes); });
+  // Two of the eight slices wait as they are, and the others ask again for one byte.
+  EXPECT_TRUE(Eventually([&] { return wires[owner].calls >= 8 + 6; }));
+  origin->Hold(std::nullopt);
+  EXPECT_TRUE(reader.get());
+  EXPECT_EQ(origin->bytes, blob.size());
+}
+
 TEST_F(Members, SpareCopiesGoFirstEvenAfterARestart) {
   options.cache_bytes = 16 * kMiB;
   Boot(1);
