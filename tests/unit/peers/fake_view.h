@@ -49,6 +49,9 @@ using Wires = std::array<Wire, 33>;
 inline pb::ClusterMap MapOf(size_t count) {
   pb::ClusterMap map;
   map.set_default_copies(2);
+  // Or members would drop what is written, as belonging to a link that has been removed.
+  map.add_links()->set_id(1);
+  map.mutable_links(0)->set_number(1);
   for (WorkerId id = 1; id <= count; ++id) {
     pb::Worker& worker = *map.add_workers();
     worker.set_id(id);
