@@ -43,7 +43,9 @@ bool IsReusable(ClientConnection& connection) {
 Endpoint::Endpoint(std::string address, std::optional<DialOptions> options)
     : address_(std::move(address)), options_(std::move(options)) {}
 
-Endpoint::~Endpoint() {
+Endpoint::~Endpoint() { CloseIdle(); }
+
+void Endpoint::CloseIdle() {
   while (TakeIdle()) {
   }
 }
@@ -96,6 +98,7 @@ bool Endpoint::ClaimTurn() {
 void Endpoint::NoteFailure() {
   if (failures_ <= kRestDoublings) ++failures_;
   rest_until_ = Now() + Rest();
+  CloseIdle();  // If the server restarted unseen, each of them would fail one more call.
 }
 
 void Endpoint::NoteSuccess() {

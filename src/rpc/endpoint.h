@@ -45,6 +45,7 @@ class Endpoint {
 
  private:
   [[nodiscard]] Duration Rest() const;
+  void CloseIdle();
 
   const std::string address_;
   const std::optional<DialOptions> options_;

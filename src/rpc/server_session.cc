@@ -92,12 +92,13 @@ void ServerSession::Start() {
 }
 
 void ServerSession::Refuse(const Error& reason) {
-  // A peer that merely went away is not worth a line.
-  if (reason.code != Code::kUnreachable ||
-      !SocketIsReady(connection_.stream().socket(), POLLRDHUP)) {
+  const int socket = connection_.stream().socket();
+  if (reason.code == Code::kUnreachable && SocketIsReady(socket, POLLRDHUP)) {
+    shutdown(socket, SHUT_RDWR);  // It merely went away.
+  } else {
     server_.refusals.Add(peer_, reason);
+    HangUp(HeaderOfError(reason, pb::FrameHeader::REFUSAL));
   }
-  HangUp(HeaderOfError(reason, pb::FrameHeader::REFUSAL));
   stranger_ = false;
   ended_ = true;
 }

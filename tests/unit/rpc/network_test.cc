@@ -172,6 +172,8 @@ TEST_F(NetworkTest, APausedClientDoesNotBlameTheServer) {
   dial.silence = 1s;
   Relay relay(address);
   relay.frozen = 1;
+  // A sanitizer's allocator does not survive a fork while the relay's thread is starting.
+  std::this_thread::sleep_for(200ms);
   const pid_t child = fork();
   if (child == 0) _exit(Dial({relay.address()}, dial)->Call(kEcho, {}) ? 0 : 1);
   EXPECT_TRUE(Eventually([&] { return relay.connections() == 1; }));
@@ -183,6 +185,24 @@ TEST_F(NetworkTest, APausedClientDoesNotBlameTheServer) {
   int status = -1;
   EXPECT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
+}
+
+TEST_F(NetworkTest, OneFailureDiscardsEveryIdleConnection) {
+  dial.silence = 1s;
+  Relay relay(address);
+  channel = Dial({relay.address()}, dial);
+  {
+    // A second call while the first is waiting leaves two connections idle.
+    relay.frozen = 1;
+    auto first = std::async(std::launch::async, [this] { return Echoes("first"); });
+    ASSERT_TRUE(Eventually([&] { return relay.connections() == 1; }));
+    EXPECT_TRUE(Echoes("second"));
+    relay.frozen = 0;
+    EXPECT_TRUE(first.get());
+  }
+  relay.frozen = 2;
+  EXPECT_FALSE(Echoes("lost"));
+  EXPECT_TRUE(Echoes("on a new connection"));
 }
 
 TEST_F(NetworkTest, CallsSpreadOverAddressesAndPassOverADeadOne) {
