@@ -13,6 +13,15 @@ void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }
 
 namespace {
 
+// A failure that cannot be repeated is for someone who is looking for one.
+std::vector<Target> ChosenTargets() {
+  std::vector<Target> targets = AllTargets();
+  if (std::getenv("PCACHE_FUZZ_SEED") == nullptr) {
+    std::erase_if(targets, [](const Target& target) { return !target.repeatable; });
+  }
+  return targets;
+}
+
 class Fuzz : public ::testing::TestWithParam<Target> {};
 
 // PCACHE_FUZZ_SEED=N runs other inputs, and prints each first so that a crash can be traced.
@@ -33,7 +42,7 @@ TEST_P(Fuzz, SurvivesMutatedInput) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Parsers, Fuzz, ::testing::ValuesIn(AllTargets()),
+INSTANTIATE_TEST_SUITE_P(Parsers, Fuzz, ::testing::ValuesIn(ChosenTargets()),
                          ::testing::PrintToStringParamName());
 
 }  // namespace

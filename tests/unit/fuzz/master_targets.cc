@@ -221,7 +221,7 @@ std::vector<std::string> SidecarExamples() {
 std::vector<Target> MasterTargets() {
   return {{"page", FuzzPage, PageExamples, 5000},
           {"sidecar", FuzzSidecar, SidecarExamples, 30},
-          {"store", FuzzStore, StoreExamples, 30}};
+          {"store", FuzzStore, StoreExamples, 30, /*repeatable=*/false}};
 }
 
 }  // namespace pcache::fuzz

@@ -13,6 +13,7 @@ struct Target {
   void (*run)(std::string_view input);
   std::vector<std::string> (*examples)();  // Good inputs, to start from.
   int quick_rounds;                        // A second or two's worth.
+  bool repeatable = true;                  // An input does the same in every run.
 };
 
 [[nodiscard]] std::vector<Target> WireTargets();
