@@ -35,9 +35,10 @@ Status Locks::Set(Ino ino, const FileLock& lock, bool wait) {
   const pb::LockRequest request = RequestToTake(ino, lock);
   const Holder holder{ino, lock.owner, lock.flock};
   for (Duration pause = 100us;; pause = std::min(2 * pause, kLongestLockPause)) {
+    bool held = false;
     {
       const std::scoped_lock guard(mutex_);
-      holders_.try_emplace(holder);
+      held = holders_.try_emplace(holder).first->second != 0;
     }
     const LeaseId lease = services_.session.lease();
     if (!PCACHE_TRY(services_.session.Send(rpc::kLock, request)).has_conflict()) {
@@ -51,7 +52,7 @@ Status Locks::Set(Ino ino, const FileLock& lock, bool wait) {
     }
     // flock gives up its old lock when it cannot convert it; two upgraders would otherwise
     // deadlock.
-    if (lock.flock) PCACHE_TRY(Unlock(ino, {.flock = true, .owner = lock.owner}));
+    if (lock.flock && (held || !wait)) PCACHE_TRY(Unlock(ino, {.flock = true, .owner = lock.owner}));
     if (!wait) return Fail(Code::kWouldBlock, "the file is locked");
     PCACHE_TRY(SleepFor(pause));
   }
