@@ -110,7 +110,7 @@ class Trial:
         since = time.monotonic()
         while True:
             time.sleep(1)
-            stalled = checker.check_progress(self.history(), _NODES, since, math.inf, least=2)
+            stalled = checker.check_progress(self.history(), _NODES, since, math.inf, least=1)
             if not stalled or time.monotonic() > since + self._patience:
                 return stalled
 
