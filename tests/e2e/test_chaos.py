@@ -47,8 +47,9 @@ def test_the_promises_hold_through_every_kind_of_fault(new_cluster, bucket, prox
 
 def test_the_checker_catches_a_cluster_that_keeps_one_copy(new_cluster, bucket, proxy):
     trial = Trial(new_cluster(namespaces=True), bucket, proxy, patience=10)
-    trial.start("--copies", 1)
+    trial.start(copies=1, upload_delay="1h")
+    trial.create(0, "only-copy", 100_000)
     wipe = faults.Fault("wipe worker", (("worker", 0),), seconds=0, rest=0, origin="full")
     violations = trial.run(SEED, [wipe])
     # By the history alone, and not only because PCache owns up.
-    assert any(rule == Rule.LOST and text.count(" on node ") for rule, text in violations)
+    assert any(rule == Rule.LOST and "of only-copy on node" in text for rule, text in violations)

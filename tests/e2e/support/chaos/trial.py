@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..bucket import Bucket
 from ..cluster import Cluster
-from ..data import MIB, digest
+from ..data import MIB, digest, write_synced
 from ..proxy import Proxy
 from . import checker, history, workloads
 from .checker import Rule, Violation
@@ -41,13 +41,14 @@ class Trial:
         self._patience = patience
         self._records = cluster.home / "history"
         self._records.mkdir()
+        self._recorder = Recorder(self._records / "outside", _NODES)
 
-    def start(self, *link_flags: object) -> None:
+    def start(self, copies: int = 2, upload_delay: str = "500ms") -> None:
         cluster = self._cluster
         lease = ("--lease-ttl", f"{LEASE_SECONDS}s")
         cluster.start(SIZES["worker"], SIZES["master"], SIZES["etcd"], master_flags=lease)
         self._fill_bucket()
-        flags = ("--upload-delay", "500ms", "--refresh", "10s", *link_flags)
+        flags = ("--copies", copies, "--upload-delay", upload_delay, "--refresh", "10s")
         cluster.link("/chaos", self._bucket.url, *flags, endpoint=self._proxy.endpoint)
         for worker in cluster.workers:
             cluster.mount(worker, "/chaos", deadline=24 * 3600)
@@ -84,14 +85,21 @@ class Trial:
             *violations,
         ]
 
+    def create(self, node: int, name: str, size: int) -> None:
+        """Adds to the history a file that no workload reads, so that no reader keeps a copy."""
+        with self._recorder.record(Kind.CREATE, name, size=size) as operation:
+            path = self._cluster.mounts[node] / _TOP / name
+            write_synced(path, encode(name, operation.id, 0, size))
+            operation.outcome = Outcome.OK
+        assert operation.ok, operation
+
     def history(self) -> list[Operation]:
         return history.load(sorted(self._records.iterdir()))
 
     def _fill_bucket(self) -> None:
-        recorder = Recorder(self._records / "outside", _NODES)
         tables = {workloads.table_of(node): workloads.TABLE_BYTES for node in range(_NODES)}
         for name, size in (_COLD_FILES | tables).items():
-            with recorder.record(Kind.CREATE, name, size=size) as operation:
+            with self._recorder.record(Kind.CREATE, name, size=size) as operation:
                 self._bucket.put(f"{_TOP}/{name}", encode(name, operation.id, 0, size))
                 operation.outcome = Outcome.OK
         self._bucket.put(f"{_TOP}/{workloads.COUNTER}", workloads.COUNTER_FORMAT % 0)
