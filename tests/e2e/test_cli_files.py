@@ -86,7 +86,7 @@ def test_a_command_finds_its_pcache(fs, mount, pcache, scratch):
 
     assert "--cluster" in pcache("status", check=False).stderr
     assert "not inside" in fs.run("ls", scratch, check=False).stderr
-    assert "not supported" in fs.run("ls", "pcache://host:1/a", check=False).stderr
+    assert "needs a credential" in fs.run("ls", "pcache://127.0.0.1:1/a", check=False).stderr
     assert fs.run("status", "--cluster", scratch, check=False).returncode == 2
 
 

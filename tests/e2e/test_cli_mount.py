@@ -34,7 +34,7 @@ def test_help_version_and_misuse(pcache):
     assert "--cache-size" in pcache("mount", "--help").stdout
     assert "job cancel" in pcache("job", "--help").stdout
     assert pcache("--version").stdout.startswith("pcache ")
-    for words in [[], ["serve"], ["mount"], ["job"], ["ls", "--nope"], ["warm"]]:
+    for words in [[], ["mout"], ["mount"], ["job"], ["ls", "--nope"], ["warm"]]:
         done = pcache(*words, check=False)
         assert (done.returncode, done.stdout) == (2, "")
         assert done.stderr
