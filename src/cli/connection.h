@@ -14,6 +14,8 @@
 namespace pcache::cli {
 
 inline constexpr std::string_view kClusterScheme = "pcache://";
+// How long a client that is done tries to say so. Its leases would run out by themselves.
+inline constexpr Duration kLeaseClosingTime = 3s;
 
 inline constexpr Flag kSecretFileFlag{.name = "secret-file",
                                       .kind = Flag::Kind::kPath,

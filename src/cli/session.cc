@@ -27,7 +27,17 @@ void CatchInterrupts() {
 Session::Session(MountTable table, Target target)
     : table_(std::move(table)),
       target_(std::move(target)),
-      interrupts_([] { return interrupt_received.load(); }) {}
+      interrupts_(std::in_place, [] { return interrupt_received.load(); }) {}
+
+Session::~Session() {
+  interrupts_.reset();  // So that the client can still close its leases.
+  CloseClient();
+}
+
+void Session::CloseClient() {
+  const CancelScope impatience([deadline = Now() + kLeaseClosingTime] { return Now() > deadline; });
+  client_.reset();
+}
 
 Result<std::unique_ptr<Session>> Session::Open(const Arguments& arguments,
                                                std::span<const std::string> operands) {

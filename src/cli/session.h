@@ -28,6 +28,12 @@ class Session {
   [[nodiscard]] static Result<std::unique_ptr<Session>> OpenCluster(
       const Arguments& arguments, const std::string& operand = "");
   [[nodiscard]] static Result<std::unique_ptr<Session>> Open(MountTable table, Target target);
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  // Gives up the client's leases now. After this neither client() nor master() may be used.
+  void CloseClient();
 
   [[nodiscard]] client::Client& client() const { return *client_; }
   // Serves jobs, status and policies, with paths of the whole namespace.
@@ -77,7 +83,7 @@ class Session {
   std::shared_ptr<rpc::Channel> daemon_;
   std::unique_ptr<cluster::View> view_;
   std::unique_ptr<client::Client> client_;
-  CancelScope interrupts_;  // Last, so that the client can still close its lease.
+  std::optional<CancelScope> interrupts_;
 };
 
 // Where a path in the namespace appears under `mount`, or its pcache:/// form if it does not.

@@ -31,7 +31,7 @@ struct ServerToStop {
 
 class Shutdown {
  public:
-  Shutdown(const Session& session, Instant deadline, bool force)
+  Shutdown(Session& session, Instant deadline, bool force)
       : session_(session), view_(session.view()), deadline_(deadline), force_(force) {}
 
   Status Run() {
@@ -45,6 +45,7 @@ class Shutdown {
     const Status reopened = Cancelled() ? Status() : SetClosing({});
     PCACHE_TRY(emptied);
     PCACHE_TRY(reopened);
+    session_.CloseClient();
 
     std::vector<ServerToStop> masters;
     const auto map = view_.map();
@@ -172,7 +173,7 @@ class Shutdown {
     return Fail(Code::kUnavailable, "it has not stopped; see its log");
   }
 
-  const Session& session_;
+  Session& session_;
   cluster::View& view_;
   const Instant deadline_;
   const bool force_;

@@ -79,6 +79,8 @@ class ClusterMount final : public Service {
   void WindDown() override {
     if (view_->map()->message().closing()) LogInfo("the cluster is shutting down");
     door_.Close();
+    const CancelScope impatience([end = Now() + kLeaseClosingTime] { return Now() > end; });
+    client_.reset();
   }
 
  private:
