@@ -93,6 +93,7 @@ class OpenFile {
   Result<std::set<BlobId>> Flush(Commit level);
   pb::FlushBlobsRequest PlanFlush(Commit level);
   Status SendUnsettled();
+  void NoteCommitted(const Snapshot& node, bool closed);
   void Lose(const Error& cause);
 
   Result<bool> AwaitNewSource(const Reader::Plan& failed, Code cause);

@@ -188,7 +188,7 @@ Status OpenFile::CommitLocked(Commit level) {
   if (!changes_ && services_.session.read_only()) return {};
   const std::set<BlobId> flushed = PCACHE_TRY(Flush(level));
 
-  pb::CommitWritesRequest& request = unsettled_.emplace();
+  pb::CommitWritesRequest request;
   {
     const std::scoped_lock lock(mutex_);
     *request.mutable_node() = ToWire(ref_);
@@ -208,9 +208,16 @@ Status OpenFile::CommitLocked(Commit level) {
   request.set_closed(closing);
   request.set_urgent(level != Commit::kVisible &&
                      (short_of_copies_ || services_.session.write_through()));
-  *request.mutable_caller() =
-      services_.session.Reserve(changes_ ? changes_->lease : services_.session.lease());
-  return SendUnsettled();
+  if (changes_) {
+    *request.mutable_caller() = services_.session.Reserve(changes_->lease);
+    unsettled_ = std::move(request);
+    return SendUnsettled();
+  }
+  // With nothing to lose, a lease that has ended is no reason to fail.
+  NoteCommitted(
+      PCACHE_TRY(services_.metadata.Accept(services_.session.Send(rpc::kCommitWrites, request))),
+      closing);
+  return {};
 }
 
 // Returns the blobs that it flushed.
@@ -280,25 +287,29 @@ pb::FlushBlobsRequest OpenFile::PlanFlush(Commit level) {
 Status OpenFile::SendUnsettled() {
   const Result<Snapshot> node =
       services_.metadata.Accept(services_.session.SendReserved(rpc::kCommitWrites, *unsettled_));
-  if (!node && changes_ && !IsRefusal(node.error().code)) return std::unexpected(node.error());
+  if (!node && !IsRefusal(node.error().code)) return std::unexpected(node.error());
   const bool closed = unsettled_->closed();
   services_.session.Free(unsettled_->caller(), node.has_value());
   unsettled_.reset();
   if (!node) {
-    if (changes_) Lose(node.error());
+    Lose(node.error());
     return std::unexpected(node.error());
   }
+  NoteCommitted(*node, closed);
+  return {};
+}
+
+void OpenFile::NoteCommitted(const Snapshot& node, bool closed) {
   awaiting_close_ = !closed && (awaiting_close_ || changes_);
   {
     const std::scoped_lock lock(mutex_);
     changes_.reset();
-    replaced_ = replaced_ && (*node)->attributes.outside_version != 0;
-    AdoptLocked(*node);
+    replaced_ = replaced_ && node->attributes.outside_version != 0;
+    AdoptLocked(node);
     Rebuild();
     blobs_.RetireWasteful(extents_);
   }
   blobs_.SealRetired();
-  return {};
 }
 
 void OpenFile::Lose(const Error& cause) {

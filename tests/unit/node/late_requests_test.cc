@@ -55,6 +55,11 @@ class LateRequests : public Scenario {
     request.set_version(version);
     Must(node_.dispatcher().Call(rpc::kFinishWork, request));
   }
+  void EndLease() {
+    pb::Caller caller;
+    caller.set_lease(node_.client().lease());
+    Must(node_.dispatcher().Call(rpc::kCloseLease, caller));
+  }
   uint64_t Queued() { return Must(client().GetBacklog(client().root(), {})).operations(); }
 };
 
@@ -138,15 +143,23 @@ TEST_F(LateRequests, WhatADeposedUploaderWroteLateIsPutRight) {
   EXPECT_EQ(InOrigin(".pcache/"), sidecars);
 }
 
+TEST_F(LateRequests, AFileWithNothingUncommittedClosesAfterItsLeaseHasEnded) {
+  node_.Start();
+  const auto file = Open("f");
+  Must(file->Write(0, AsBytes("synced")));
+  Must(file->Sync());
+  EndLease();
+  Must(file->Flush());
+  EXPECT_EQ(Read("f"), "synced");
+}
+
 TEST_F(LateRequests, AHandleWhoseLockEndedWithItsLeaseCannotWrite) {
   node_.Start();
   Write("f", "0");
   const auto stale = Open("f");
   Must(client().SetLock(At("f").ino, {.type = client::FileLock::Type::kExclusive, .flock = true},
                         false));
-  pb::Caller caller;
-  caller.set_lease(node_.client().lease());
-  Must(node_.dispatcher().Call(rpc::kCloseLease, caller));
+  EndLease();
   MakeDirectory("under a new lease");
 
   EXPECT_TRUE(FailsWith(stale->Write(0, AsBytes("1")), Code::kLeaseExpired));
