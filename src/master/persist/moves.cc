@@ -61,6 +61,11 @@ Result<bool> ExpandSome(Tree& tree, Ino ino) {
     tree.txn().Delete(key);
     return true;
   }
+  // Otherwise the move's record would never be deleted, and it would be expanded for ever.
+  if (directory->ino() != ino || directory->link() != tree.link().id() ||
+      directory->names().empty()) {
+    return Fail(Code::kCorrupt, "the record of directory {} is damaged", ino);
+  }
   bool more = false;
   const std::string after = move->done_through();
   PCACHE_TRY(
@@ -115,6 +120,7 @@ Status ExpandMoves(Context& context) {
     const auto moves = PCACHE_TRY(
         PCACHE_TRY(Transaction::Begin(context.store)).Scan(keys::Moves(context.link.id()), 64));
     if (moves.empty()) return {};
+    if (Cancelled()) return Fail(Code::kInterrupted, "interrupted");
     for (const store::Record& move : moves) {
       const Status expanded = Expand(context, keys::UserOf(move.key));
       if (Is(expanded, Code::kInterrupted)) return expanded;
