@@ -144,8 +144,8 @@ def test_a_slow_peer_is_hedged(serve, model):
 
 @pytest.mark.parametrize(
     ("flags", "copies"),
-    [([], 1), (["--everywhere"], 3)],
-    ids=["spread", "everywhere"],
+    [([], 1), (["--replicas", 2], 2), (["--everywhere"], 3)],
+    ids=["spread", "replicas", "everywhere"],
 )
 def test_warm_places_as_many_copies_as_asked_and_fetches_one(
     serve, proxy, model, samples, flags, copies
