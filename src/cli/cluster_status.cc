@@ -46,7 +46,7 @@ class Survey {
   explicit Survey(ClusterSnapshot& snapshot) : snapshot_(snapshot) {}
 
   template <typename Answer, typename Question>
-  void Ask(std::string part, Answer& answer, Question question) {
+  void Ask(std::string part, Answer& answer, const Question& question) {
     questions_.emplace_back([this, part = std::move(part), &answer, question] {
       auto result = question();
       const std::scoped_lock lock(mutex_);
@@ -59,7 +59,7 @@ class Survey {
   }
 
   template <typename Answer, typename Question>
-  void AskBriefly(std::string part, Answer& answer, Question question) {
+  void AskBriefly(std::string part, Answer& answer, const Question& question) {
     Ask(std::move(part), answer, [question] { return Impatiently(question); });
   }
 

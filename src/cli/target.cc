@@ -162,6 +162,7 @@ class TargetFinder {
     if (!std::ranges::all_of(mounts, IsClusterMount)) return several;
 
     std::vector<Target> targets;
+    targets.reserve(mounts.size() + servers.size());
     for (const MountEntry& mount : mounts) targets.push_back(PCACHE_TRY(TargetOfMount(mount)));
     for (const std::string& state : servers) targets.push_back(PCACHE_TRY(TargetOfServer(state)));
     const auto with_secret = std::ranges::find_if(

@@ -52,7 +52,8 @@ Status Locks::Set(Ino ino, const FileLock& lock, bool wait) {
     }
     // flock gives up its old lock when it cannot convert it; two upgraders would otherwise
     // deadlock.
-    if (lock.flock && (held || !wait)) PCACHE_TRY(Unlock(ino, {.flock = true, .owner = lock.owner}));
+    if (lock.flock && (held || !wait))
+      PCACHE_TRY(Unlock(ino, {.flock = true, .owner = lock.owner}));
     if (!wait) return Fail(Code::kWouldBlock, "the file is locked");
     PCACHE_TRY(SleepFor(pause));
   }

@@ -83,6 +83,7 @@ WorkerId LinkUpkeep::ChooseExecutor(const cluster::Map& map, const std::string& 
     if (answers(head) && !drained && !shunned_.contains(head)) return head;
   }
   std::vector<WorkerId> shunned;
+  shunned.reserve(shunned_.size());
   for (const auto& [worker, until] : shunned_) shunned.push_back(worker);
   const BlobId lot{Hash64(key), 0};
   for (const std::vector<WorkerId>& excluded : {shunned, std::vector<WorkerId>()}) {

@@ -13,8 +13,10 @@ namespace pcache::master {
 namespace {
 
 // Shares of the quota. History and uncollected pages need the rest.
-constexpr double kDropIdleAbove = 0.6;
-constexpr double kDropAnyAbove = 0.75;
+constexpr double kDropIdleAbove = 0.5;
+constexpr double kDropAnyAbove = 0.6;
+constexpr double kListingsWaitAbove = 0.65;
+constexpr Duration kLongestWaitForRoom = 10s;
 // Lets the lookup that asked for a listing finish with it.
 constexpr Duration kYoungestDropped = 2s;
 // A pass frees about this share of the quota, since the store shows it only after compaction.
@@ -80,8 +82,20 @@ Result<uint64_t> DropListing(Tree& tree, Ino ino) {
 
 }  // namespace
 
+Status AwaitRoomForListing(Context& context) {
+  for (const Instant deadline = Now() + kLongestWaitForRoom; Now() < deadline;) {
+    const store::Usage usage = context.store.Measure().value_or(store::Usage());
+    if (static_cast<double>(usage.used_bytes) <=
+        kListingsWaitAbove * static_cast<double>(usage.quota_bytes)) {
+      break;
+    }
+    PCACHE_TRY(SleepFor(100ms));
+  }
+  return {};
+}
+
 Status DropColdListings(Context& context) {
-  const store::Usage usage = PCACHE_TRY(context.store.Measure());
+  const store::Usage usage = context.store.Measure().value_or(store::Usage());
   const auto quota = static_cast<double>(usage.quota_bytes);
   const auto used = static_cast<double>(usage.used_bytes);
   if (usage.quota_bytes == 0 || used < kDropIdleAbove * quota) return {};

@@ -3,6 +3,7 @@
 #include "base/cancel.h"
 #include "base/log.h"
 #include "master/keys.h"
+#include "master/listing/drop.h"
 #include "master/listing/fold.h"
 #include "master/transact.h"
 
@@ -157,6 +158,7 @@ void Lister::Fly(Ino directory, Flight& flight) {
 }
 
 Status Lister::List(Ino ino, Flight& flight) {
+  PCACHE_TRY(AwaitRoomForListing(context_));
   const int64_t began_ns = context_.clock.NowNs();
   Transaction txn = PCACHE_TRY(Transaction::Begin(context_.store));
   const Findings none;
