@@ -38,7 +38,7 @@ class RepairPass {
   // of an older list was either lost, or persisted and released. The master can tell which.
   Status List() {
     report_.set_began_ns(SystemClock().NowNs());
-    const auto links = view_.map();
+    const auto links = PCACHE_TRY(view_.Refresh());
     for (const pb::Link& link : links->message().links()) {
       cluster::LinkChannel master(view_.master(), link.id());
       if (auto dirty = ListDirtyFiles(master)) {

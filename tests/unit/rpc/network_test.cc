@@ -94,8 +94,16 @@ TEST_F(NetworkTest, AFlippedBitInALongPayloadIsCaughtWithAndWithoutTls) {
     channel = Dial({relay.address()}, dial);
     for (const auto direction : {Relay::kToServer, Relay::kToClient}) {
       ASSERT_TRUE(Echoes("connected"));
+      const int connections = relay.connections();
       relay.FlipBit(direction, bytes.size() / 3);
-      EXPECT_TRUE(FailsWith(EchoPayload(*channel, bytes), Code::kUnreachable));
+      const auto echoed = EchoPayload(*channel, bytes);
+      // TLS can refuse a request while it is still being sent, which is then safe to send again.
+      if (echoed && tls && direction == Relay::kToServer) {
+        EXPECT_TRUE(*echoed == bytes);
+        EXPECT_EQ(relay.connections(), connections + 1);
+      } else {
+        EXPECT_TRUE(FailsWith(echoed, Code::kUnreachable));
+      }
     }
   }
 }
