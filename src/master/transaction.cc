@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancel.h"
 #include "master/keys.h"
 #include "proto/records.pb.h"
 
@@ -10,6 +11,22 @@ namespace {
 
 // Long walks read each record once, so remembering them all would only cost memory.
 constexpr size_t kMaxRememberedReads = 256;
+
+constexpr Duration kFullStorePatience = 10s;
+
+// What fills a quota is often history and free pages. Every master clears those when it must, since
+// a full store takes no leader's record either. An attempt that was applied after all makes the
+// next a conflict, or changes nothing.
+Result<Revision> ApplyWhenThereIsRoom(store::Store& store, const store::Commit& commit) {
+  for (const Instant deadline = Now() + kFullStorePatience;;) {
+    Result<Revision> applied = store.Apply(commit);
+    if (!Is(applied, Code::kNoSpace) || Now() > deadline ||
+        store.Measure().value_or(store::Usage()).quota_bytes == 0 || !store.Maintain()) {
+      return applied;
+    }
+    PCACHE_TRY(SleepFor(100ms));
+  }
+}
 
 }  // namespace
 
@@ -103,7 +120,7 @@ Result<Revision> Transaction::Commit() {
   for (const auto& [key, revision] : dependencies_) commit.keys.push_back({key, revision});
   commit.ranges = std::move(ranges_);
   for (auto& [key, value] : writes_) commit.mutations.push_back({key, std::move(value)});
-  return store_->Apply(commit);
+  return ApplyWhenThereIsRoom(*store_, commit);
 }
 
 Status DeleteAll(store::Store& store, const std::string& prefix) {

@@ -176,6 +176,7 @@ def test_the_script_runs_a_command_against_a_cluster(script_env, flags, masters)
         timeout=150,
     )
     assert done.returncode == 7, done.stderr
+    assert len(done.stdout.splitlines()) == 2, done.stderr
     greeting, status = done.stdout.splitlines()
     assert (greeting, len(json.loads(status)["masters"])) == ("hi", masters)
 

@@ -63,9 +63,7 @@ class RunningClusterMaster final : public ClusterMaster {
   Status Stand(Lead lead) override {
     pb::Master self = options_.self;
     self.set_up(true);
-    Status listed = PutMaster(registry_, self);
-    if (Is(listed, Code::kNoSpace) && own_store_->Maintain()) listed = PutMaster(registry_, self);
-    PCACHE_TRY(std::move(listed));
+    PCACHE_TRY(PutMaster(registry_, self));
     election_.emplace(
         *own_store_, self.id(),
         [this, lead = std::move(lead)](LeaseId term) {

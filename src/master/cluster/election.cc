@@ -38,10 +38,7 @@ Election::~Election() {
 
 Duration Election::Step() {
   const LeaseId before = term_;
-  const Status contended = Contend();
-  // A full store takes no leader's record, so making room cannot be left to a leader.
-  if (Is(contended, Code::kNoSpace)) std::ignore = store_.Maintain();
-  if (!contended && Now() - seen_at_ > kUnrenewedTerm) term_ = 0;
+  if (!Contend() && Now() - seen_at_ > kUnrenewedTerm) term_ = 0;
   if (term_ != before) {
     LogInfo("this master {}", term_ != 0 ? "now leads" : "no longer leads");
     leading_ = term_ != 0;

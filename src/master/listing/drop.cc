@@ -89,7 +89,8 @@ Status AwaitRoomForListing(Context& context) {
         kListingsWaitAbove * static_cast<double>(usage.quota_bytes)) {
       break;
     }
-    PCACHE_TRY(SleepFor(100ms));
+    PCACHE_TRY(DropColdListings(context));
+    PCACHE_TRY(SleepFor(250ms));
   }
   return {};
 }

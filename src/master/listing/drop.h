@@ -9,7 +9,7 @@ namespace pcache::master {
 // where the directory was changed through PCache.
 [[nodiscard]] Status DropColdListings(Context& context);
 
-// Holds a new listing back, for a while, if the store is filling faster than they are dropped.
+// Holds a new listing back for a while, and drops others, if the store is filling too fast.
 [[nodiscard]] Status AwaitRoomForListing(Context& context);
 
 }  // namespace pcache::master
