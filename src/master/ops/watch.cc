@@ -40,7 +40,8 @@ Result<pb::WatchReply> Watch(Context& context, const pb::WatchRequest& request) 
     reply.set_through(PCACHE_TRY(context.store.Read())->revision());
     return reply;
   }
-  const store::Changes changes = PCACHE_TRY(std::move(watched));
+  if (!watched) return std::unexpected(std::move(watched).error());
+  const store::Changes& changes = *watched;
   reply.set_through(changes.through);
   reply.set_more(changes.more);
   bool queued = false;
