@@ -132,9 +132,17 @@ TEST_F(Teams, TheFeedAndReportsNameNothingOfAnothers) {
   policy.set_cache_only(true);
   Must(admin_.client->master().Call(rpc::kSetCacheOnly, policy));
 
+  ASSERT_TRUE(admin_.Persist());
+
+  // The exception that docs/semantics.md states: a reader has to name the object that has the
+  // bytes.
+  pb::NodeReply linked = Must(master_.Call(rpc::kGetNode, Wire("/shared/a/own")));
+  pb::Blob& object = *linked.mutable_node()->mutable_inode()->mutable_content()->mutable_base();
+  EXPECT_EQ(object.key(), "b/secret");
+  object.clear_key();
+
   const std::string told =
-      Must(master_.Call(rpc::kWatch, watch)).SerializeAsString() +
-      Must(master_.Call(rpc::kGetNode, Wire("/shared/a/own"))).SerializeAsString() +
+      Must(master_.Call(rpc::kWatch, watch)).SerializeAsString() + linked.SerializeAsString() +
       Must(a_.client->GetBacklog(a_.client->root(), {})).SerializeAsString() +
       Must(a_.client->master().Call(rpc::kMasterStatus, {})).SerializeAsString();
   EXPECT_NE(told.find("fresh-own"), std::string::npos);
