@@ -24,11 +24,10 @@ IoMode PlainModeFor(const Features& features, uint32_t flags, bool starts_empty)
   return direct ? IoMode::kDirect : IoMode::kCached;
 }
 
-// The cache file is in the page cache already, or will be once it is fetched. Reading directly
-// saves filling a second copy.
+// The cache file is in the page cache already. Reading it directly saves filling a second copy.
 bool ReadsDirectly(const Features& features, const FileHandle& handle, const KnownNode& known,
                    uint64_t size) {
-  return !handle.writable && size >= kMinDirectReadBytes && features.map_direct_files &&
+  return handle.descriptor && size >= kMinDirectReadBytes && features.map_direct_files &&
          !known.wants_pages;
 }
 
