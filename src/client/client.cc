@@ -12,7 +12,7 @@ namespace {
 constexpr uint64_t kMaxReadAheadBytes = 256 * kMiB;
 
 // Lets changes gather, so that a busy store does not wake the follower for each.
-constexpr Duration kFollowPause = 10ms;
+constexpr Duration kFollowPause = 40ms;
 // Lets finished blobs gather, so that writing small files does not double the store's commits.
 constexpr Duration kNewsPause = 50ms;
 
@@ -60,7 +60,7 @@ ConnectedClient::ConnectedClient(rpc::Channel& master, rpc::Channel& worker,
       }) {}
 
 Duration ConnectedClient::Follow() {
-  const Status followed = metadata_.CatchUp(100ms);
+  const Status followed = metadata_.Follow(100ms);
   const bool news = session_.has_news() && Now() - news_sent_ >= kNewsPause;
   if (news) news_sent_ = Now();
   if (answer_owed_ || news) renewer_.Wake();

@@ -10,13 +10,20 @@ constexpr Duration kOutOfTouchAfter = 1s;
 
 }  // namespace
 
-Status Metadata::CatchUp(Duration wait) {
-  if (wait > 0s) {
-    if (unanswered_since_.load() == Instant::max()) unanswered_since_ = Now() + wait;
-    PCACHE_TRY(Fetch(wait));
-    unanswered_since_ = Instant::max();
-    return {};
-  }
+Status Metadata::Follow(Duration wait) {
+  if (unanswered_since_.load() == Instant::max()) unanswered_since_ = Now() + wait;
+  PCACHE_TRY(Fetch(wait));
+  unanswered_since_ = Instant::max();
+  return {};
+}
+
+Status Metadata::CatchUpTo(Revision revision) {
+  // Any wait at all lets the master answer without asking its store whether there is more.
+  if (applied_ < revision) PCACHE_TRY(Fetch(1ns));
+  return applied_ < revision ? CatchUp() : Status();
+}
+
+Status Metadata::CatchUp() {
   std::unique_lock lock(rounds_mutex_);
   // A round that is under way may have begun before the change that this caller must see.
   const uint64_t needed = rounds_begun_ + 1;
@@ -132,7 +139,7 @@ Status Metadata::Relist(const NodeRef& directory) {
 
 Result<Snapshot> Metadata::Accept(Result<pb::NodeReply> reply) {
   // Even a refusal shows that the cache may be behind.
-  const Status caught_up = CatchUp();
+  const Status caught_up = reply ? CatchUpTo(reply->revision()) : CatchUp();
   if (!reply) return std::unexpected(std::move(reply).error());
   if (!caught_up) cache_.OutdateAll(reply->revision());
   if (!reply->has_node()) return Fail(Code::kStale, "it was changed, and has since been removed");

@@ -29,8 +29,13 @@ class Metadata {
   Metadata(Session& session, Revision revision, uint64_t memory_bytes)
       : session_(session), cache_(memory_bytes), applied_(revision) {}
 
-  // Applies every change so far, first waiting up to `wait` for there to be one.
-  [[nodiscard]] Status CatchUp(Duration wait = {});
+  // Applies every change so far.
+  [[nodiscard]] Status CatchUp();
+  // Applies every change up to `revision`, which costs the master less.
+  [[nodiscard]] Status CatchUpTo(Revision revision);
+  // Applies the changes that the master has at hand, first waiting up to `wait` for there to be
+  // one.
+  [[nodiscard]] Status Follow(Duration wait);
   [[nodiscard]] Revision applied() const { return applied_; }
   // Whether the master has left a catch-up unanswered for a while.
   [[nodiscard]] bool IsOutOfTouch() const;

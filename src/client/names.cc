@@ -146,7 +146,7 @@ Status ConnectedClient::Remove(const NodeRef& directory, std::string_view name, 
   request.set_name(std::string(name));
   request.set_is_directory(is_directory);
   const Result<pb::NodeReply> removed = session_.Send(rpc::kRemove, request);
-  PCACHE_TRY(CatchUp());
+  PCACHE_TRY(removed ? metadata_.CatchUpTo(removed->revision()) : CatchUp());
   return removed ? Status() : std::unexpected(removed.error());
 }
 

@@ -97,8 +97,9 @@ class Store {
   [[nodiscard]] virtual Status Sync() = 0;
 
   // About `limit` changes after revision `after`, waiting up to `wait` if there are none.
-  // Sees every commit that had returned before the call. Fails with kStale if history no longer
-  // reaches back that far, or `after` is in the future.
+  // Without a wait, it sees every commit that had returned before the call; with one, it may be a
+  // tenth of a second behind. Fails with kStale if history no longer reaches back that far, or
+  // `after` is in the future.
   [[nodiscard]] Result<Changes> Watch(Revision after, size_t limit, Duration wait) {
     return WatchPrefix({}, after, limit, wait);
   }

@@ -43,10 +43,12 @@ Duration Barrier::RunRounds() {
 }
 
 Status Barrier::Round() {
+  const Instant began = Now();
   const Revision revision = PCACHE_TRY(mirror_.FetchRevision());
   catching_up_ = true;
   Status caught_up = mirror_.CatchUp(revision);
   catching_up_ = false;
+  if (caught_up) covered_ = began;
   return caught_up;
 }
 

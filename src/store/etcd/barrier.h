@@ -19,6 +19,8 @@ class Barrier {
 
   // Returns once the mirror has every commit that etcd had applied before the call.
   [[nodiscard]] Status Pass();
+  // Whether the mirror is known to have every commit that etcd had applied by `time`.
+  [[nodiscard]] bool Covers(Instant time) const { return covered_.load() >= time; }
 
  private:
   Duration RunRounds();
@@ -27,6 +29,7 @@ class Barrier {
   Client& client_;
   Mirror& mirror_;
   std::atomic<bool> catching_up_ = false;
+  std::atomic<Instant> covered_ = Instant::min();
 
   std::mutex mutex_;  // Guards the rest, but for the thread.
   std::condition_variable ended_;

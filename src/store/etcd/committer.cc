@@ -10,6 +10,9 @@ namespace {
 constexpr int kSharedTries = 3;
 // How many commits that cannot join a batch are looked past.
 constexpr size_t kMostCommitsSkipped = 32;
+// About as many of the masters' commits as fit in one transaction.
+constexpr size_t kFullBatch = 16;
+constexpr Duration kLongestLinger = 10ms;
 
 }  // namespace
 
@@ -46,6 +49,7 @@ Committer::Verdict Committer::Submit(const Commit& commit, bool alone) {
   std::unique_lock lock(mutex_);
   queue_.push_back(&waiter);
   if (queue_.size() == 1) thread_.Wake();
+  if (queue_.size() == expected_) gathered_.notify_one();
   while (!waiter.finished.wait_for(lock, kCancelPollInterval, [&] { return waiter.done; })) {
     if (Cancelled() && std::erase(queue_, &waiter) != 0) {
       return Fail(Code::kInterrupted, "interrupted");
@@ -60,22 +64,32 @@ Duration Committer::Drain() {
     Waiters waiters = TakeBatch(batch);
     if (waiters.empty()) return 1h;
     Commit merged = batch.Merged();
-    // A commit that lost to the previous transaction would spoil this one for all.
-    mirror_.AwaitBriefly(committed_);
     if (!waiters.front()->alone && !table_.Check(merged)) merged = DropDoubtful(waiters);
     if (waiters.empty()) continue;
 
+    const Instant began = Now();
     const Result<Revision> outcome = Send(merged);
-    if (outcome) committed_ = *outcome;
+    // Otherwise a commit that lost to this transaction would spoil the next one for all.
+    if (outcome) mirror_.AwaitBriefly(*outcome);
     // Some of them may be innocent, or only delete.
     const bool unsettled =
         waiters.size() > 1 && (Is(outcome, Code::kConflict) || Is(outcome, Code::kNoSpace));
+    ExpectBack(waiters.size(), Now() - began);
     Finish(waiters, unsettled ? Verdict() : Verdict(outcome));
   }
 }
 
-Committer::Waiters Committer::TakeBatch(Batch& batch) {
+// Busy callers come straight back. Without waiting for them, they would split into groups that take
+// turns, and most of a transaction's cost is the same whatever its size.
+void Committer::ExpectBack(size_t callers, Duration round_trip) {
   const std::scoped_lock lock(mutex_);
+  expected_ = std::min(callers + queue_.size(), kFullBatch);
+  linger_until_ = Now() + std::min(round_trip, kLongestLinger);
+}
+
+Committer::Waiters Committer::TakeBatch(Batch& batch) {
+  std::unique_lock lock(mutex_);
+  gathered_.wait_until(lock, linger_until_, [&] { return queue_.size() >= expected_; });
   Waiters taken;
   for (size_t next = 0; next < std::min(queue_.size(), kMostCommitsSkipped);) {
     Waiter* waiter = queue_[next];

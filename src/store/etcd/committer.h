@@ -33,6 +33,7 @@ class Committer {
 
   Verdict Submit(const Commit& commit, bool alone);
   Duration Drain();
+  void ExpectBack(size_t callers, Duration round_trip);
   Waiters TakeBatch(Batch& batch);
   Commit DropDoubtful(Waiters& waiters);
   Result<Revision> Send(const Commit& commit);
@@ -43,10 +44,13 @@ class Committer {
   RocksTable& table_;
   Mirror& mirror_;
   Barrier& barrier_;
-  Revision committed_ = 0;  // Only for the thread.
 
-  std::mutex mutex_;           // Guards queue_, and the verdict of each waiter.
+  std::mutex mutex_;  // Guards the rest but for the thread, and the verdict of each waiter.
   std::deque<Waiter*> queue_;  // At most one for each calling thread.
+  // The next transaction waits for so many commits, until then.
+  size_t expected_ = 0;
+  Instant linger_until_;
+  std::condition_variable gathered_;
 
   Periodic thread_;
 };

@@ -14,6 +14,8 @@ namespace pcache::store {
 namespace etcd {
 namespace {
 
+constexpr Duration kLongestFollowerLag = 100ms;
+
 class EtcdStore final : public Store {
  public:
   EtcdStore(std::unique_ptr<Client> client, std::string_view prefix,
@@ -55,7 +57,10 @@ class EtcdStore final : public Store {
 
   Result<Changes> WatchPrefix(std::string_view prefix, Revision after, size_t limit,
                               Duration wait) override {
-    PCACHE_TRY(barrier_->Pass());
+    // Followers ask all the time, and what they miss now comes in their next answer.
+    const bool recent_enough = wait > 0s && barrier_->Covers(Now() - kLongestFollowerLag) &&
+                               after <= table_->Read()->revision();
+    if (!recent_enough) PCACHE_TRY(barrier_->Pass());
     return table_->changes().After(prefix, after, limit, wait);
   }
 
