@@ -119,13 +119,13 @@ void Relay(Link& link, UniqueFd client) {
 }  // namespace pcache::bench
 
 int main(int argc, char** argv) {
-  if (argc != 4 || std::atoll(argv[3]) <= 0) {
+  if (argc != 4 || std::stoll(argv[3]) <= 0) {
     std::cerr << "usage: slow_link SERVER_PORT DELAY_MS BYTES_PER_SECOND\n";
     return 2;
   }
   std::signal(SIGPIPE, SIG_IGN);
-  pcache::bench::Link link{.server_port = static_cast<uint16_t>(std::atoi(argv[1])),
-                           .delay = std::chrono::milliseconds(std::atoi(argv[2])),
-                           .bytes_per_second = std::atoll(argv[3])};
+  pcache::bench::Link link{.server_port = static_cast<uint16_t>(std::stoi(argv[1])),
+                           .delay = std::chrono::milliseconds(std::stoi(argv[2])),
+                           .bytes_per_second = std::stoll(argv[3])};
   pcache::bench::Run(link);
 }

@@ -111,11 +111,17 @@ configure_with_tests() {
     cmake -S "$root" --preset "$1" --log-level=WARNING -DPCACHE_TESTS=ON >/dev/null
 }
 
-# build PRESET [TARGET...], with no more compilers than there are cores, or 2 GiB of memory for.
-build() {
-  local preset=$1 cores by_memory
-  shift
+# How many can run at once: one a core, with 2 GiB of memory each.
+compilers() {
+  local cores by_memory
   cores=$(nproc)
   by_memory=$(awk '/^MemTotal/ { print int($2 / 2097152) + 1 }' /proc/meminfo)
-  ninja -C "$root/build/$preset" -j "$((cores < by_memory ? cores : by_memory))" "$@" >&2
+  echo $((cores < by_memory ? cores : by_memory))
+}
+
+# build PRESET [TARGET...]
+build() {
+  local preset=$1
+  shift
+  ninja -C "$root/build/$preset" -j "$(compilers)" "$@" >&2
 }

@@ -1,7 +1,7 @@
 """Runs clang-tidy on a unity build, so that each folder pays for its headers once.
 
 A folder that passed is remembered by the content of everything it includes, and is not checked
-again until some of that changes.
+again until some of that changes. CLANG_TIDY names the program.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TIDY = ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+TIDY = [os.environ["CLANG_TIDY"], "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
 
 
 @dataclass(frozen=True)

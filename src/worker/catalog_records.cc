@@ -219,6 +219,7 @@ void Catalog::RebuildSegments() {
     if (blob == nullptr || !blob->in_segment()) continue;
     segments[blob->file].push_back({blob->base, static_cast<uint32_t>(blob->length)});
   }
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): segments are independent.
   for (auto& [file, tenants] : segments) {
     std::ranges::sort(tenants, {}, &Tenant::base);
     uint64_t punched = 0;
