@@ -90,7 +90,7 @@ class OpenFile {
   Status PrepareChange(const Opening& by);
   Status SettleEarlierChanges();
   Status CommitLocked(Commit level);
-  Result<std::set<BlobId>> Flush(Commit level);
+  Status Flush(Commit level);
   pb::FlushBlobsRequest PlanFlush(Commit level);
   Status SendUnsettled();
   void NoteCommitted(const Snapshot& node, bool closed);

@@ -186,7 +186,7 @@ Status OpenFile::CommitLocked(Commit level) {
   PCACHE_TRY(SettleEarlierChanges());
   if (!changes_ && !durable && !(closing && awaiting_close_)) return {};
   if (!changes_ && services_.session.read_only()) return {};
-  const std::set<BlobId> flushed = PCACHE_TRY(Flush(level));
+  PCACHE_TRY(Flush(level));
 
   pb::CommitWritesRequest request;
   {
@@ -200,9 +200,6 @@ Status OpenFile::CommitLocked(Commit level) {
     request.set_mtime_ns(changes_->mtime_ns);
     for (const Extent& extent : changes_->extents.All())
       *request.add_extents() = rpc::ToWire(extent);
-  }
-  for (const BlobId blob : flushed) {
-    if (durable) request.add_synced(blob.bytes());
   }
   request.set_durable(durable);
   request.set_closed(closing);
@@ -220,8 +217,7 @@ Status OpenFile::CommitLocked(Commit level) {
   return {};
 }
 
-// Returns the blobs that it flushed.
-Result<std::set<BlobId>> OpenFile::Flush(Commit level) {
+Status OpenFile::Flush(Commit level) {
   pb::FlushBlobsRequest flush = PlanFlush(level);
   bool now_short = false;
   for (int attempt = 1; !flush.ids().empty(); ++attempt) {
@@ -245,14 +241,12 @@ Result<std::set<BlobId>> OpenFile::Flush(Commit level) {
     return std::unexpected(lost);
   }
   if (now_short || level != Commit::kVisible) short_of_copies_ = now_short;
-  std::set<BlobId> blobs;
-  for (const std::string& id : flush.ids()) blobs.insert(BlobId::FromBytes(id));
   if (level == Commit::kVisible) {
-    unclosed_.insert(blobs.begin(), blobs.end());
+    for (const std::string& id : flush.ids()) unclosed_.insert(BlobId::FromBytes(id));
   } else {
     unclosed_.clear();
   }
-  return blobs;
+  return {};
 }
 
 // A close vouches for what was committed along the way too, since a holder may have died.

@@ -39,12 +39,6 @@ Result<pb::Content> Overlaid(pb::Content content, const pb::CommitWritesRequest&
   return content;
 }
 
-bool IsAllSynced(const pb::Content& content, const pb::CommitWritesRequest& request) {
-  std::set<BlobId> dirty = rpc::DirtyBlobs(content);
-  for (const std::string& id : request.synced()) dirty.erase(BlobId::FromBytes(id));
-  return request.durable() && dirty.empty();
-}
-
 Timing TimingOf(const pb::CommitWritesRequest& request) {
   if (request.urgent()) return Timing::kUrgent;
   return request.closed() ? Timing::kClosed : Timing::kOpen;
@@ -82,7 +76,9 @@ Result<pb::NodeReply> CommitWrites(Context& context, const pb::CommitWritesReque
         pb::Inode& inode = file.inode;
         if (!IsFile(inode)) return Fail(Code::kInvalid, "'{}' is not a regular file", file.name);
         if (changes) PCACHE_TRY(Apply(tree, file, request));
-        const bool now_synced = inode.unsynced() && IsAllSynced(inode.content(), request);
+        // Even if another writer's unsynced commit has slipped in: a rollback would undo this
+        // fsync.
+        const bool now_synced = request.durable() && inode.unsynced();
         const bool first_sync = request.durable() && inode.never_synced();
         if (first_sync) inode.clear_never_synced();
         if (now_synced) {

@@ -64,6 +64,27 @@ class MortalStore final : public store::Store {
   bool powered_ = true;
 };
 
+// Lets a test act just before the first durable commit reaches the master.
+class BeforeSync final : public rpc::Channel {
+ public:
+  BeforeSync(rpc::Channel& inner, std::function<void()> act)
+      : inner_(inner), act_(std::move(act)) {}
+
+  Status Invoke(uint32_t method, const rpc::Message& request, rpc::Message& reply,
+                rpc::Payload& payload) override {
+    if (method == rpc::kCommitWrites.id &&
+        static_cast<const pb::CommitWritesRequest&>(request).durable()) {
+      std::call_once(once_, act_);
+    }
+    return inner_.Invoke(method, request, reply, payload);
+  }
+
+ private:
+  rpc::Channel& inner_;
+  const std::function<void()> act_;
+  std::once_flag once_;
+};
+
 class PowerFailure : public Scenario {
  protected:
   PowerFailure() {
@@ -116,6 +137,28 @@ TEST_F(PowerFailure, AnUnsyncedReplacementIsRolledBackAndReported) {
               ::testing::UnorderedElementsAre(Pair(pb::Incident::ROLLED_BACK, "/cold"),
                                               Pair(pb::Incident::ROLLED_BACK, "/dirty"),
                                               Pair(pb::Incident::LOST, "/new")));
+}
+
+TEST_F(PowerFailure, AnFsyncIsNotRolledBackWithAnotherWritersUnsyncedBytes) {
+  node_.Start();
+  Write("f", "old", true);
+  {
+    BeforeSync master(node_.dispatcher(), [&] {
+      const auto file = Open("f");
+      Must(file->Write(kMiB, AsBytes(RandomBytes(3 * kMiB, 1))));
+      Must(file->Flush());
+    });
+    const auto other = Must(client::Connect(master, node_.dispatcher(), {}));
+    const auto file = Must(other->Open(At("f"), client::Access::kReadWrite));
+    Must(file->Write(0, AsBytes("new")));
+    Must(file->Sync());
+  }
+  FailAndRecover();
+
+  std::string head(3, '?');
+  Must(Must(client().Open(At("f"), client::Access::kRead))->Read(0, AsBuffer(head)));
+  EXPECT_EQ(head, "new");
+  EXPECT_THAT(Incidents(), ::testing::ElementsAre(::testing::Pair(pb::Incident::LOST, "/f")));
 }
 
 TEST_F(PowerFailure, APartUploadedUnderATemporaryNameDoesNotReplaceTheCheckpoint) {
