@@ -1,11 +1,14 @@
 #include "cli/cluster_report.h"
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 
 #include "cli/connection.h"
 #include "cli/status_report.h"
 #include "cli/units.h"
 #include "cluster/fan_out.h"
+#include "rpc/daemon_methods.h"
 #include "rpc/worker_methods.h"
 
 namespace pcache::cli {
@@ -15,6 +18,19 @@ constexpr size_t kWorkersAskedAtOnce = 128;
 
 uint32_t CopiesInEffect(const pb::Link& link, const pb::ClusterMap& map) {
   return link.copies() != 0 ? link.copies() : map.default_copies();
+}
+
+void AddOrigin(pb::DaemonStatus::Origin& sum, const pb::DaemonStatus::Origin& seen,
+               std::string_view host) {
+  if (!seen.reachable()) {
+    sum.set_reachable(false);
+    sum.set_last_error(fmt::format("from {}: {}", host, seen.last_error()));
+  }
+  sum.set_preconditions(std::max(sum.preconditions(), seen.preconditions()));
+  sum.set_requests(sum.requests() + seen.requests());
+  sum.set_retries(sum.retries() + seen.retries());
+  sum.set_bytes_read(sum.bytes_read() + seen.bytes_read());
+  sum.set_bytes_written(sum.bytes_written() + seen.bytes_written());
 }
 
 Json WorkerJson(const WorkerReport& report) {
@@ -57,6 +73,39 @@ Result<std::vector<WorkerReport>> AskWorkers(const pb::ClusterMap& map,
       report.cache = *std::move(status);
     } else {
       report.error = status.error().message;
+    }
+    return {};
+  }));
+  return reports;
+}
+
+Result<OriginReports> AskAboutOrigins(const pb::ClusterMap& map, const pb::ClusterAccess& access) {
+  OriginReports reports;
+  if (map.has_key()) return reports;
+  for (const pb::Link& link : map.links()) reports[link.id()].set_reachable(true);
+
+  struct Server {
+    std::string host;
+    std::vector<std::string> addresses;
+  };
+  std::vector<Server> servers;
+  std::set<uint64_t> ids;  // One process may have both roles.
+  const auto add = [&](const auto& server) {
+    if (!server.up() || !ids.insert(server.id()).second) return;
+    servers.push_back({server.host(), {server.addresses().begin(), server.addresses().end()}});
+  };
+  std::ranges::for_each(map.masters(), add);
+  std::ranges::for_each(map.workers(), add);
+
+  std::mutex mutex;
+  cluster::FanOut calls("ask", kWorkersAskedAtOnce);
+  PCACHE_TRY(calls.Run(servers.size(), [&](size_t index) -> Status {
+    const auto channel = rpc::Dial(servers[index].addresses, DialOptionsOf(access));
+    const auto status = Impatiently([&] { return channel->Call(rpc::kOriginStatus, {}); });
+    if (!status) return {};  // The other parts of a report name the servers that are silent.
+    const std::scoped_lock lock(mutex);
+    for (const auto& [link, seen] : status->links()) {
+      if (reports.contains(link)) AddOrigin(reports[link], seen, servers[index].host);
     }
     return {};
   }));

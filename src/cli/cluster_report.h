@@ -1,11 +1,13 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/cancel.h"
+#include "base/ids.h"
 #include "cli/json.h"
 #include "proto/daemon.pb.h"
 #include "proto/worker.pb.h"
@@ -35,6 +37,12 @@ struct WorkerReport {
 // Asks those that are up, all at once. The holder of a key learns only what the map says.
 [[nodiscard]] Result<std::vector<WorkerReport>> AskWorkers(const pb::ClusterMap& map,
                                                            const pb::ClusterAccess& access);
+
+// What the servers that answer have seen of each link's origin, taken together: it is unreachable
+// if the last request of any of them failed. The holder of a key learns nothing.
+using OriginReports = std::map<LinkId, pb::DaemonStatus::Origin>;
+[[nodiscard]] Result<OriginReports> AskAboutOrigins(const pb::ClusterMap& map,
+                                                    const pb::ClusterAccess& access);
 
 // up, down, draining or drained.
 [[nodiscard]] std::string_view StateOf(const pb::Worker& worker);

@@ -31,6 +31,7 @@ struct ClusterSnapshot {
   pb::ClusterMap map;
   std::vector<pb::Link> links;
   std::vector<std::optional<pb::Backlog>> link_backlogs;
+  OriginReports origins;
   std::vector<WorkerReport> workers;
   std::optional<pb::ClusterStatus> cluster;
   std::optional<pb::MasterStatus> master;
@@ -152,6 +153,10 @@ Json ClusterStatusJson(const ClusterSnapshot& status, const Target& target) {
   for (size_t i = 0; i < status.links.size(); ++i) {
     Json link = ToJson(status.links[i], status.map);
     if (status.link_backlogs[i]) link.Set("pending", ToJson(*status.link_backlogs[i]));
+    if (const auto origin = status.origins.find(status.links[i].id());
+        origin != status.origins.end()) {
+      link.Set("origin", OriginJson(status.links[i], origin->second));
+    }
     links.Append(link);
   }
   Json errors = Json::Array();
@@ -260,6 +265,21 @@ void PrintWorkers(std::span<const WorkerReport> workers) {
   if (sum) PrintCache(*sum);
 }
 
+void PrintLinks(const ClusterSnapshot& status) {
+  if (status.links.empty()) Print("link         none; 'pcache link add PATH URL' adds one");
+  for (size_t i = 0; i < status.links.size(); ++i) {
+    const std::optional<pb::Backlog>& backlog = status.link_backlogs[i];
+    Print("link         {}: {}{}", status.links[i].path(), Describe(status.links[i], status.map),
+          backlog && !IsEmpty(*backlog) ? "; pending " + Summarise(*backlog) : "");
+    const auto origin = status.origins.find(status.links[i].id());
+    if (origin == status.origins.end()) continue;
+    if (!origin->second.reachable()) {
+      Print("             ITS ORIGIN FAILED the last request {}", origin->second.last_error());
+    }
+    PrintPreconditions(origin->second);
+  }
+}
+
 void PrintClusterStatus(const ClusterSnapshot& status, const Target& target) {
   if (status.reachable) {
     Print("cluster      {}, TLS {}{}", status.map.name(), status.map.tls() ? "on" : "off",
@@ -282,12 +302,7 @@ void PrintClusterStatus(const ClusterSnapshot& status, const Target& target) {
   }
   PrintMasters(status);
   PrintWorkers(status.workers);
-  if (status.links.empty()) Print("link         none; 'pcache link add PATH URL' adds one");
-  for (size_t i = 0; i < status.links.size(); ++i) {
-    const std::optional<pb::Backlog>& backlog = status.link_backlogs[i];
-    Print("link         {}: {}{}", status.links[i].path(), Describe(status.links[i], status.map),
-          backlog && !IsEmpty(*backlog) ? "; pending " + Summarise(*backlog) : "");
-  }
+  PrintLinks(status);
   if (status.pending) PrintPending(*status.pending, target.mount);
   if (status.cluster && status.cluster->stripes_short_of_copies() > 0) {
     Print("copies       {} of {} not yet persisted are SHORT OF COPIES",
@@ -320,6 +335,8 @@ Status ShowClusterStatus(const Arguments& arguments, MountTable table, const Tar
   status.link_backlogs.resize(status.links.size());
   Survey survey(status);
   survey.Ask("workers", status.workers, [&] { return AskWorkers(status.map, *target.cluster); });
+  survey.Ask("origins", status.origins,
+             [&] { return AskAboutOrigins(status.map, *target.cluster); });
   if (target.mount.is_pcache()) {
     survey.AskBriefly("mount", status.daemon, [&]() -> Result<pb::DaemonStatus> {
       return PCACHE_TRY(ConnectDaemon(target.mount))->Call(rpc::kDaemonStatus, {});

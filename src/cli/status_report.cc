@@ -9,6 +9,17 @@ namespace {
 
 constexpr size_t kPendingLinesShown = 10;
 
+std::string_view PreconditionsName(const pb::DaemonStatus::Origin& origin) {
+  switch (origin.preconditions()) {
+    case pb::DaemonStatus::Origin::ENFORCED:
+      return "enforced";
+    case pb::DaemonStatus::Origin::EMULATED:
+      return "emulated";
+    default:
+      return "untested";
+  }
+}
+
 }  // namespace
 
 Result<client::NodeRef> StatusScope(const Session& session, const Arguments& arguments) {
@@ -63,6 +74,18 @@ Json MountJson(const pb::DaemonStatus& daemon) {
   return json;
 }
 
+Json OriginJson(const pb::Link& link, const pb::DaemonStatus::Origin& origin) {
+  return Json::Object()
+      .Set("url", link.url())
+      .Set("reachable", origin.reachable())
+      .Set("last_error", origin.last_error())
+      .Set("preconditions", PreconditionsName(origin))
+      .Set("requests", origin.requests())
+      .Set("retries", origin.retries())
+      .Set("bytes_read", origin.bytes_read())
+      .Set("bytes_written", origin.bytes_written());
+}
+
 Json IncidentsJson(const pb::MasterStatus& master) {
   Json incidents = Json::Array();
   for (const pb::Incident& incident : master.incidents()) incidents.Append(ToJson(incident));
@@ -80,6 +103,12 @@ Json MeasuresJson(const pb::MasterStatus& master) {
 void PrintPassthrough(const pb::DaemonStatus::Mount& mount) {
   Print("passthrough  {}", mount.passthrough() ? "on, " + Count(mount.passthrough_opens(), "open")
                                                : "off: " + mount.passthrough_obstacle());
+}
+
+void PrintPreconditions(const pb::DaemonStatus::Origin& origin) {
+  if (origin.preconditions() == pb::DaemonStatus::Origin::EMULATED) {
+    Print("             preconditions are emulated, so a racing outside write can go unnoticed");
+  }
 }
 
 void PrintCache(const pb::WorkerStatus& cache) {

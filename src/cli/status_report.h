@@ -16,10 +16,12 @@ namespace pcache::cli {
 
 [[nodiscard]] Json ToJson(const pb::WorkerStatus& cache);
 [[nodiscard]] Json MountJson(const pb::DaemonStatus& daemon);
+[[nodiscard]] Json OriginJson(const pb::Link& link, const pb::DaemonStatus::Origin& origin);
 [[nodiscard]] Json IncidentsJson(const pb::MasterStatus& master);
 [[nodiscard]] Json MeasuresJson(const pb::MasterStatus& master);
 
 void PrintPassthrough(const pb::DaemonStatus::Mount& mount);
+void PrintPreconditions(const pb::DaemonStatus::Origin& origin);
 void PrintCache(const pb::WorkerStatus& cache);
 void PrintPending(const pb::Backlog& pending, const MountEntry& mount);
 void PrintIncidents(const pb::MasterStatus& master, const MountEntry& mount);

@@ -17,5 +17,7 @@ inline constexpr Method<pb::Empty, pb::Empty> kStopDaemon{303};
 inline constexpr Method<pb::Empty, pb::Empty> kWakeJobs{304};
 // Served on the local sockets of a cluster's mounts and servers.
 inline constexpr Method<pb::Empty, pb::ClusterAccess> kClusterAccess{305};
+// Served by every server of a cluster.
+inline constexpr Method<pb::Empty, pb::OriginStatus> kOriginStatus{306};
 
 }  // namespace pcache::rpc

@@ -79,6 +79,29 @@ def test_status_and_drain_with_parts_down(new_cluster):
     assert kept.stop() == 0
 
 
+def test_status_says_how_each_links_origin_behaves(serve, proxy):
+    def drop_preconditions(request):
+        request.headers.pop("if-match", None)
+        request.headers.pop("if-none-match", None)
+
+    proxy.on(method="PUT").rewrite_request(drop_preconditions)
+    cluster = serve(workers=2)
+    mount = cluster.mount(cluster.workers[0], "/data")
+    (mount / "a").write_bytes(content(MIB))
+    cluster.run("persist", "pcache:///data")
+    origin = cluster.status()["links"][0]["origin"]
+    assert origin["reachable"]
+    assert origin["preconditions"] == "emulated"
+    assert origin["bytes_written"] >= MIB
+    assert "preconditions are emulated" in cluster.run("status").stdout
+
+    proxy.down()
+    (mount / "b").write_bytes(b"b")
+    cluster.wait_for_status(lambda s: not s["links"][0]["origin"]["reachable"], "the outage")
+    assert "ITS ORIGIN FAILED" in cluster.run("status").stdout
+    proxy.up()
+
+
 def test_shutdown_persists_everything_or_stops_nothing(new_cluster, bucket, proxy):
     cluster = new_cluster().start(workers=2)
     cluster.link("/data", bucket.url, "--upload-delay", "1h", endpoint=proxy.endpoint)

@@ -20,19 +20,7 @@ struct Snapshot {
   bool store_measured = false;
 };
 
-std::string_view PreconditionsName(const pb::DaemonStatus::Origin& origin) {
-  switch (origin.preconditions()) {
-    case pb::DaemonStatus::Origin::ENFORCED:
-      return "enforced";
-    case pb::DaemonStatus::Origin::EMULATED:
-      return "emulated";
-    default:
-      return "untested";
-  }
-}
-
 Json StatusJson(const Snapshot& status) {
-  const pb::DaemonStatus::Origin& origin = status.daemon.origin();
   const pb::Link& link = status.master.link();
   Json json = Json::Object();
   json.Set("version", status.daemon.version())
@@ -41,15 +29,7 @@ Json StatusJson(const Snapshot& status) {
                         .Set("write_through", link.write_through()))
       .Set("state", status.daemon.state())
       .Set("cache", ToJson(status.cache))
-      .Set("origin", Json::Object()
-                         .Set("url", link.url())
-                         .Set("reachable", origin.reachable())
-                         .Set("last_error", origin.last_error())
-                         .Set("preconditions", PreconditionsName(origin))
-                         .Set("requests", origin.requests())
-                         .Set("retries", origin.retries())
-                         .Set("bytes_read", origin.bytes_read())
-                         .Set("bytes_written", origin.bytes_written()))
+      .Set("origin", OriginJson(link, status.daemon.origin()))
       .Set("pending", ToJson(status.pending))
       .Set("incidents", IncidentsJson(status.master));
   if (status.store_measured) json.Set("store", MeasuresJson(status.master));
@@ -62,9 +42,7 @@ void PrintOrigin(const pb::Link& link, const pb::DaemonStatus::Origin& origin) {
   Print("             {} read, {} written, {}, {}", FormatSize(origin.bytes_read()),
         FormatSize(origin.bytes_written()), Count(origin.requests(), "request"),
         Count(origin.retries(), "retry"));
-  if (origin.preconditions() == pb::DaemonStatus::Origin::EMULATED) {
-    Print("             preconditions are emulated, so a racing outside write can go unnoticed");
-  }
+  PrintPreconditions(origin);
 }
 
 void PrintStatus(const Snapshot& status, const MountEntry& entry) {

@@ -3,6 +3,7 @@
 #include "base/cancel.h"
 #include "cli/backlog.h"
 #include "cli/command_line.h"
+#include "cli/daemon/link_origins.h"
 #include "cli/daemon/mount_door.h"
 #include "cli/daemon/node.h"
 #include "cli/output.h"
@@ -22,22 +23,6 @@ constexpr Duration kKnownOriginCheckTime = 3s;
 
 bool SameOrigin(const pb::Link& a, const pb::Link& b) {
   return a.url() == b.url() && a.endpoint() == b.endpoint();
-}
-
-pb::DaemonStatus::Origin ToMessage(const origin::Health& health) {
-  pb::DaemonStatus::Origin message;
-  message.set_reachable(health.reachable);
-  message.set_last_error(health.last_error);
-  if (health.preconditions != origin::Preconditions::kUntested) {
-    message.set_preconditions(health.preconditions == origin::Preconditions::kEnforced
-                                  ? pb::DaemonStatus::Origin::ENFORCED
-                                  : pb::DaemonStatus::Origin::EMULATED);
-  }
-  message.set_requests(health.requests);
-  message.set_retries(health.retries);
-  message.set_bytes_read(health.bytes_read);
-  message.set_bytes_written(health.bytes_written);
-  return message;
 }
 
 class Daemon final : public Service {

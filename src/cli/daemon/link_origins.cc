@@ -11,6 +11,22 @@ origin::Address AddressOf(const pb::Link& link) {
           .provider = link.provider()};
 }
 
+pb::DaemonStatus::Origin ToMessage(const origin::Health& health) {
+  pb::DaemonStatus::Origin message;
+  message.set_reachable(health.reachable);
+  message.set_last_error(health.last_error);
+  if (health.preconditions != origin::Preconditions::kUntested) {
+    message.set_preconditions(health.preconditions == origin::Preconditions::kEnforced
+                                  ? pb::DaemonStatus::Origin::ENFORCED
+                                  : pb::DaemonStatus::Origin::EMULATED);
+  }
+  message.set_requests(health.requests);
+  message.set_retries(health.retries);
+  message.set_bytes_read(health.bytes_read);
+  message.set_bytes_written(health.bytes_written);
+  return message;
+}
+
 Result<std::shared_ptr<origin::Origin>> LinkOrigins::Open(const pb::Link& link) {
   const origin::Address address = AddressOf(link);
   const std::scoped_lock lock(mutex_);
@@ -19,6 +35,15 @@ Result<std::shared_ptr<origin::Origin>> LinkOrigins::Open(const pb::Link& link) 
   std::shared_ptr<origin::Origin> origin = PCACHE_TRY(origin::Open(address, memory_bytes_));
   opened_[link.id()] = {address, origin};
   return origin;
+}
+
+pb::OriginStatus LinkOrigins::Report() {
+  pb::OriginStatus status;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [link, opened] : opened_) {
+    (*status.mutable_links())[link] = ToMessage(opened.origin->health());
+  }
+  return status;
 }
 
 origin::Resolver LinkOrigins::ResolverFor(cluster::View& view) {

@@ -6,10 +6,12 @@
 
 #include "cluster/view.h"
 #include "origin/open.h"
+#include "proto/daemon.pb.h"
 
 namespace pcache::cli {
 
 [[nodiscard]] origin::Address AddressOf(const pb::Link& link);
+[[nodiscard]] pb::DaemonStatus::Origin ToMessage(const origin::Health& health);
 
 // The origins of a cluster's links, opened with this server's own credentials. Thread-safe.
 class LinkOrigins {
@@ -19,6 +21,8 @@ class LinkOrigins {
 
   // The same one for as long as the link is reached in the same way.
   [[nodiscard]] Result<std::shared_ptr<origin::Origin>> Open(const pb::Link& link);
+
+  [[nodiscard]] pb::OriginStatus Report();
 
   // It must not outlive this object or `view`.
   [[nodiscard]] origin::Resolver ResolverFor(cluster::View& view);

@@ -12,6 +12,7 @@
 #include "jobs/cluster/cluster_jobs.h"
 #include "master/cluster/cluster_master.h"
 #include "rpc/cluster_methods.h"
+#include "rpc/daemon_methods.h"
 #include "rpc/worker_methods.h"
 #include "store/rocks_store.h"
 #include "store/synced_store.h"
@@ -185,6 +186,9 @@ class RunningServer final : public Server {
       self.set_id(identity_.id);
       self.set_run(run_);
       return self;
+    });
+    all_methods_.Handle(rpc::kOriginStatus, [this](const pb::Empty&) -> Result<pb::OriginStatus> {
+      return origins_.Report();
     });
     all_methods_.Handle(rpc::kStopServer, [this](const pb::Empty&) -> Result<pb::Empty> {
       told_to_stop_ = true;
