@@ -28,6 +28,7 @@ from bench.rows import (
 from bench.systems import PCACHE
 from bench.trials import GB, MB
 from tests.e2e.support.cluster import Cluster, Server
+from tests.e2e.support.data import write_synced
 from tests.e2e.support.netns import Host, Namespaces, namespace_obstacle
 
 # A row, who the figure is of, and the figure.
@@ -41,6 +42,7 @@ READERS_A_WORKER = 8
 WRITERS_A_WORKER = 4
 TINY_FILE_BYTES = 100
 PERSIST_SECONDS = 3600
+FAILOVER_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class Rig:
     data: Data
 
     @contextmanager
-    def cluster(self, workers: int, etcd: int = 0, namespaces: bool = False) -> Iterator[Cluster]:
+    def cluster(
+        self, workers: int, etcd: int = 0, masters: int = 1, namespaces: bool = False
+    ) -> Iterator[Cluster]:
         if namespaces and (obstacle := namespace_obstacle()):
             raise RuntimeError(f"this row needs network namespaces, and so root: {obstacle}")
         with (
@@ -61,7 +65,7 @@ class Rig:
         ):
             os.sync()  # An earlier trial's writes must not be charged to this one.
             try:
-                yield cluster.start(workers=workers, etcd=etcd, worker_flags=WORKER_FLAGS)
+                yield cluster.start(workers, masters, etcd, worker_flags=WORKER_FLAGS)
             except Exception as error:
                 for name, log in cluster.logs().items():
                     error.add_note(f"{name}: {log[-1000:]}")
@@ -234,6 +238,30 @@ def creates(rig: Rig) -> Figures:
         yield "creates", PCACHE, rig.run_loads(cluster, loads)
 
 
+def master_lost(fate: str, rig: Rig) -> Figures:
+    """Each master in turn, since one serves the link and one, perhaps the same, leads."""
+    with rig.cluster(workers=2, etcd=3, masters=2) as cluster:
+        link_new_directory(cluster)
+        mount = cluster.mount(cluster.workers[0], "/new")
+        longest = 0.0
+        for master in cluster.masters:
+            cluster.leader()
+            with ThreadPoolExecutor(1) as pool:
+                last = time.perf_counter()
+                end = last + FAILOVER_SECONDS
+                lost = pool.submit(getattr(master, fate))
+                while last < end:
+                    write_synced(mount / f"{master.name}-{last}", b"step")
+                    began, last = last, time.perf_counter()
+                    longest = max(longest, last - began)
+                lost.result()
+            if fate == "pause":
+                master.resume()
+            else:
+                master.start()
+        yield f"master-{fate}", PCACHE, longest
+
+
 def compacted_bytes(cluster: Cluster) -> int:
     """The size of etcd's file without history or free pages."""
     assert cluster.etcd
@@ -283,5 +311,6 @@ CLUSTER_TRIALS = {
     **{f"reads-{n}": ClusterTrial(partial(scaled_reads, n)) for n in WORKER_COUNTS},
     **{f"writes-{n}": ClusterTrial(partial(scaled_writes, n)) for n in WORKER_COUNTS},
     "creates": ClusterTrial(creates),
+    **{f"master-{f}": ClusterTrial(partial(master_lost, f)) for f in ("kill", "pause", "stop")},
     "million-files": ClusterTrial(million_files, once=True),
 }

@@ -133,6 +133,14 @@ CLUSTER = [
         for n in WORKER_COUNTS
     ),
     Row("creates", f"Creates on etcd, {CLIENTS} clients", "files/s", (Goal(OWN_COMMITS, 1, 5),)),
+    *(
+        Row(f"master-{fate}", f"Longest pause when a master is {title}", "s", (goal,), True)
+        for fate, title, goal in [
+            ("kill", "killed", Goal("5 s", 1, figure=5)),
+            ("pause", "frozen", Goal("5 s", 1, figure=5)),
+            ("stop", "stopped", Goal("1 s", 1, figure=1)),
+        ]
+    ),
 ]
 
 MILLION = Row(
