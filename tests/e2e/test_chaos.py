@@ -30,6 +30,7 @@ def keep_evidence(cluster):
     print(f"the history and the whole logs are in {EVIDENCE}")
 
 
+@pytest.mark.alone
 @pytest.mark.timeout(600 + 10 * FAULTS)
 def test_the_promises_hold_through_every_kind_of_fault(new_cluster, bucket, proxy):
     print(f"seed {SEED}")

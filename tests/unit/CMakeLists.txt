@@ -31,6 +31,7 @@ pcache_test(fuse pcache_fuse pcache_master pcache_worker)
 pcache_test(cli pcache_cli)
 pcache_test(cluster pcache_cli)
 pcache_test(fuzz pcache_jobs pcache_master pcache_worker)
+set_tests_properties(store cluster PROPERTIES COST 100) # The longest start first.
 
 # The same targets under libFuzzer. Only scripts/fuzz builds this, since it needs clang.
 file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*_targets.cc)
