@@ -39,7 +39,7 @@ std::string Rooted(std::string_view path) {
 
 Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mount,
                                    const client::NodeRef& node, bool sparse, Instant deadline,
-                                   Duration stuck_time) {
+                                   const Stuck& stuck) {
   pb::Backlog backlog = PCACHE_TRY(client.GetBacklog(node, {.hurry = true, .sparse = sparse}));
   const client::BacklogQuery same_work{.barrier = backlog.barrier()};
   uint64_t total_bytes = 0;
@@ -47,7 +47,7 @@ Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mou
   Progress progress;
   Duration pause = 5ms;
   Instant moved = Now();
-  while (backlog.operations() > 0 && Now() < deadline && Now() - moved < stuck_time) {
+  while (backlog.operations() > 0 && Now() < deadline && Now() - moved < stuck.time) {
     for (const pb::Backlog::Item& item : backlog.items()) {
       if (backlog.failing() == 0 || failures_shown.size() >= kMaxFailuresShown) break;
       if (item.error().empty() || !failures_shown.insert(item.path()).second) continue;
@@ -61,7 +61,8 @@ Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mou
     const Instant asked = Now();
     const uint64_t operations = backlog.operations();
     backlog = PCACHE_TRY(client.GetBacklog(node, same_work));
-    if (backlog.failing() == 0 || backlog.operations() < operations) moved = Now();
+    if ((backlog.failing() == 0 && !stuck.untried()) || backlog.operations() < operations)
+      moved = Now();
     // Counting a long backlog takes time from the uploads, so ask less often the longer it takes.
     pause = std::max<Duration>(std::min<Duration>(pause * 3 / 2, 200ms), (Now() - asked) * 4);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -11,13 +12,18 @@
 // Waiting for the origin to catch up, and telling the user what it still lacks.
 namespace pcache::cli {
 
+// When to give up on uploads that only fail.
+struct Stuck {
+  Duration time = Duration::max();
+  std::function<bool()> untried = [] { return false; };  // Whether nobody can even try them.
+};
+
 // Hurries the changes made so far at or under `node`, and follows them until they are persisted or
-// `deadline` passes, or for `stuck_time` uploads have only failed. Returns what is left. Shows
+// `deadline` passes, or they are stuck. Returns what is left. Shows
 // progress, and why uploads fail.
 [[nodiscard]] Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mount,
                                                  const client::NodeRef& node, bool sparse,
-                                                 Instant deadline,
-                                                 Duration stuck_time = Duration::max());
+                                                 Instant deadline, const Stuck& stuck = {});
 
 [[nodiscard]] inline bool IsEmpty(const pb::Backlog& backlog) {
   return backlog.operations() == 0 && backlog.withheld() == 0;

@@ -123,6 +123,34 @@ pb::Backlog SumOverLinks(const ClusterSnapshot& status) {
   return sum;
 }
 
+struct Encryption {
+  size_t servers = 0;
+  std::vector<std::string> plain;
+
+  [[nodiscard]] bool everywhere() const { return servers > 0 && plain.empty(); }
+  [[nodiscard]] bool nowhere() const { return plain.size() == servers; }
+};
+
+// Those that are down count too: the lack of TLS may be why the leader calls them so.
+Encryption EncryptionOf(const pb::ClusterMap& map) {
+  Encryption encryption;
+  const auto add = [&](const auto& server) {
+    if (server.addresses().empty()) return;
+    ++encryption.servers;
+    if (!server.tls()) encryption.plain.push_back(JoinAddresses(server.addresses()));
+  };
+  std::ranges::for_each(map.masters(), add);
+  std::ranges::for_each(map.workers(), add);
+  return encryption;
+}
+
+std::string TlsSummary(const Encryption& encryption) {
+  if (encryption.nowhere()) return "off";
+  if (encryption.everywhere()) return "on";
+  return fmt::format("NOT EVERYWHERE (restart {} with --tls, such as {})",
+                     Count(encryption.plain.size(), "server"), encryption.plain.front());
+}
+
 Json MastersJson(const ClusterSnapshot& status) {
   Json masters = Json::Array();
   for (const pb::Master& master : status.map.masters()) {
@@ -169,7 +197,7 @@ Json ClusterStatusJson(const ClusterSnapshot& status, const Target& target) {
       .Set("cluster", Json::Object()
                           .Set("name", status.map.name())
                           .Set("reachable", status.reachable)
-                          .Set("tls", status.map.tls())
+                          .Set("tls", EncryptionOf(status.map).everywhere())
                           .Set("closing", status.map.closing())
                           .Set("leader", IdOrNothing(cluster.leader()))
                           .Set("default_copies", status.map.default_copies())
@@ -282,7 +310,7 @@ void PrintLinks(const ClusterSnapshot& status) {
 
 void PrintClusterStatus(const ClusterSnapshot& status, const Target& target) {
   if (status.reachable) {
-    Print("cluster      {}, TLS {}{}", status.map.name(), status.map.tls() ? "on" : "off",
+    Print("cluster      {}, TLS {}{}", status.map.name(), TlsSummary(EncryptionOf(status.map)),
           status.map.closing() ? ", SHUTTING DOWN" : "");
   } else {
     Print("cluster      {}, UNREACHABLE; this is what the mount last heard", status.map.name());

@@ -75,8 +75,8 @@ Json MountJson(const pb::DaemonStatus& daemon) {
 }
 
 Json OriginJson(const pb::Link& link, const pb::DaemonStatus::Origin& origin) {
-  return Json::Object()
-      .Set("url", link.url())
+  Json json = Json::Object();
+  json.Set("url", link.url())
       .Set("reachable", origin.reachable())
       .Set("last_error", origin.last_error())
       .Set("preconditions", PreconditionsName(origin))
@@ -84,6 +84,7 @@ Json OriginJson(const pb::Link& link, const pb::DaemonStatus::Origin& origin) {
       .Set("retries", origin.retries())
       .Set("bytes_read", origin.bytes_read())
       .Set("bytes_written", origin.bytes_written());
+  return json;
 }
 
 Json IncidentsJson(const pb::MasterStatus& master) {

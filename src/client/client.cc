@@ -37,12 +37,18 @@ std::optional<Change::Kind> PublicKind(const pb::Change& change) {
   }
 }
 
+pb::OpenLeaseRequest LeaseRequestFor(const Options& options) {
+  pb::OpenLeaseRequest request;
+  request.set_of_mount(options.of_mount);
+  return request;
+}
+
 }  // namespace
 
 ConnectedClient::ConnectedClient(rpc::Channel& master, rpc::Channel& worker,
                                  const pb::OpenLeaseReply& opened, const pb::WorkerStatus& cache,
                                  const Options& options)
-    : session_(master, opened, cache.id()),
+    : session_(master, LeaseRequestFor(options), opened, cache.id()),
       metadata_(session_, opened.revision(), options.memory_bytes),
       neighbours_(metadata_, worker),
       services_{session_, metadata_, neighbours_, worker,
@@ -145,7 +151,8 @@ LinkClient::ContentReader ConnectedClient::ReadContent(const pb::Content& conten
 Result<std::unique_ptr<LinkClient>> Connect(rpc::Channel& master, rpc::Channel& worker,
                                             const Options& options) {
   const pb::WorkerStatus cache = PCACHE_TRY(worker.Call(rpc::kWorkerStatus, {}));
-  const pb::OpenLeaseReply opened = PCACHE_TRY(master.Call(rpc::kOpenLease, {}));
+  const pb::OpenLeaseReply opened =
+      PCACHE_TRY(master.Call(rpc::kOpenLease, LeaseRequestFor(options)));
   return std::make_unique<ConnectedClient>(master, worker, opened, cache, options);
 }
 

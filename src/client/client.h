@@ -22,6 +22,7 @@ namespace pcache::client {
 
 struct Options {
   uint64_t memory_bytes = 64 * kMiB;  // For cached metadata.
+  bool of_mount = false;              // A cluster's shutdown waits for it to end.
 };
 
 enum class Access : uint8_t { kRead, kReadWrite };

@@ -17,10 +17,10 @@ std::vector<LinkId> LinkIdsOf(const cluster::Map& map) {
 
 }  // namespace
 
-LinkClients::LinkClients(cluster::View& view, rpc::Channel& workers, uint64_t memory_bytes)
+LinkClients::LinkClients(cluster::View& view, rpc::Channel& workers, const Options& options)
     : view_(view),
       workers_(workers),
-      memory_bytes_(memory_bytes),
+      options_(options),
       announced_(LinkIdsOf(*view.map())),
       watcher_("links", [this] {
         NoticeNewLinks();
@@ -36,8 +36,9 @@ Result<LinkClient*> LinkClients::Get(LinkId link) {
   const std::scoped_lock connecting(attached.connecting);
   if (!attached.owned) {
     const int shares = std::clamp(view_.map()->message().links_size(), 1, kMaxMemoryShares);
-    attached.owned =
-        PCACHE_TRY(Connect(attached.master, workers_, {.memory_bytes = memory_bytes_ / shares}));
+    Options options = options_;
+    options.memory_bytes /= shares;
+    attached.owned = PCACHE_TRY(Connect(attached.master, workers_, options));
     attached.subscription =
         attached.owned->Subscribe([this](const Change& change) { Announce(change); });
     attached.client = attached.owned.get();

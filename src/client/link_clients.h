@@ -16,7 +16,7 @@ namespace pcache::client {
 class LinkClients {
  public:
   // `view` and `workers` must outlive it.
-  LinkClients(cluster::View& view, rpc::Channel& workers, uint64_t memory_bytes);
+  LinkClients(cluster::View& view, rpc::Channel& workers, const Options& options);
 
   // Connects if need be. Good for as long as this object, even once the link is removed.
   [[nodiscard]] Result<LinkClient*> Get(LinkId link);
@@ -44,7 +44,7 @@ class LinkClients {
 
   cluster::View& view_;
   rpc::Channel& workers_;
-  const uint64_t memory_bytes_;
+  const Options options_;  // Its memory is for all the links.
 
   std::mutex listeners_mutex_;
   std::list<std::function<void(const Change&)>> listeners_;

@@ -35,7 +35,8 @@ class Namespace final : public Client {
   Namespace(cluster::View& view, const NamespaceOptions& options)
       : view_(view),
         workers_(NewRouter(view, options.home, options.buffer_bytes)),
-        links_(view, *workers_, options.memory_bytes) {}
+        links_(view, *workers_,
+               {.memory_bytes = options.memory_bytes, .of_mount = options.of_mount}) {}
 
   Status Enter(const std::string& path) {
     const Node top = PCACHE_TRY(Resolve(path, true));

@@ -13,6 +13,7 @@ struct NamespaceOptions {
   WorkerId home = 0;       // The worker on this node, if there is one.
   uint64_t memory_bytes = 64 * kMiB;  // For cached metadata.
   uint64_t buffer_bytes = 64 * kMiB;  // For writes on their way to other nodes.
+  bool of_mount = false;              // A shutdown waits for it to end.
 };
 
 // A client of a whole cluster. Its links appear at their paths, as they come and go, under

@@ -93,7 +93,7 @@ class OpenFile {
   Status Flush(Commit level);
   pb::FlushBlobsRequest PlanFlush(Commit level);
   Status SendUnsettled();
-  void NoteCommitted(const Snapshot& node, bool closed);
+  void NoteCommitted(const Snapshot& node, const pb::CommitWritesRequest& request);
   void Lose(const Error& cause);
 
   Result<bool> AwaitNewSource(const Reader::Plan& failed, Code cause);
@@ -101,12 +101,13 @@ class OpenFile {
   const Services& services_;
   const Ino ino_;
 
-  // Held across a whole write or commit, and taken before mutex_. Guards the next five.
+  // Held across a whole write or commit, and taken before mutex_. Guards the next six.
   std::mutex write_mutex_;
   BlobWriter blobs_;
   LeaseId lease_ = 0;            // For the change that is being made.
   bool awaiting_close_ = false;  // The master thinks that more is coming.
   std::set<BlobId> unclosed_;    // Committed since the last close or sync.
+  Revision writing_since_ = 0;   // Of the node, at the first change since then.
   // The commit of `changes_`, while its fate is unknown. Nothing is added to them meanwhile, and
   // it is only ever sent again as it is: as a new one, it could undo other clients' later writes.
   std::optional<pb::CommitWritesRequest> unsettled_;

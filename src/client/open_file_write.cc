@@ -50,6 +50,7 @@ void OpenFile::RemoveWriter() {
 }
 
 OpenFile::Changes& OpenFile::BeginChange() {
+  if (writing_since_ == 0) writing_since_ = node_->revision;
   if (!changes_) changes_ = Changes{.lease = lease_, .began = Now()};
   return *changes_;
 }
@@ -201,6 +202,7 @@ Status OpenFile::CommitLocked(Commit level) {
     for (const Extent& extent : changes_->extents.All())
       *request.add_extents() = rpc::ToWire(extent);
   }
+  request.set_writing_since(writing_since_);
   request.set_durable(durable);
   request.set_closed(closing);
   request.set_urgent(level != Commit::kVisible &&
@@ -211,9 +213,11 @@ Status OpenFile::CommitLocked(Commit level) {
     return SendUnsettled();
   }
   // With nothing to lose, a lease that has ended is no reason to fail.
-  NoteCommitted(
-      PCACHE_TRY(services_.metadata.Accept(services_.session.Send(rpc::kCommitWrites, request))),
-      closing);
+  const Result<Snapshot> node =
+      services_.metadata.Accept(services_.session.Send(rpc::kCommitWrites, request));
+  if (Is(node, Code::kStale) && writing_since_ != 0) Lose(node.error());
+  if (!node) return std::unexpected(node.error());
+  NoteCommitted(*node, request);
   return {};
 }
 
@@ -282,19 +286,19 @@ Status OpenFile::SendUnsettled() {
   const Result<Snapshot> node =
       services_.metadata.Accept(services_.session.SendReserved(rpc::kCommitWrites, *unsettled_));
   if (!node && !IsRefusal(node.error().code)) return std::unexpected(node.error());
-  const bool closed = unsettled_->closed();
-  services_.session.Free(unsettled_->caller(), node.has_value());
-  unsettled_.reset();
+  const pb::CommitWritesRequest request = *std::exchange(unsettled_, std::nullopt);
+  services_.session.Free(request.caller(), node.has_value());
   if (!node) {
     Lose(node.error());
     return std::unexpected(node.error());
   }
-  NoteCommitted(*node, closed);
+  NoteCommitted(*node, request);
   return {};
 }
 
-void OpenFile::NoteCommitted(const Snapshot& node, bool closed) {
-  awaiting_close_ = !closed && (awaiting_close_ || changes_);
+void OpenFile::NoteCommitted(const Snapshot& node, const pb::CommitWritesRequest& request) {
+  awaiting_close_ = !request.closed() && (awaiting_close_ || changes_);
+  if (request.closed() || request.durable()) writing_since_ = 0;
   {
     const std::scoped_lock lock(mutex_);
     changes_.reset();
@@ -314,6 +318,7 @@ void OpenFile::Lose(const Error& cause) {
     changes_.reset();
     Rebuild();
   }
+  writing_since_ = 0;
   blobs_.RetireAll();
   if (!unsettled_) return;
   services_.session.Free(unsettled_->caller(), false);
@@ -335,7 +340,14 @@ Status OpenFile::AwaitOriginIfNeeded() {
   const bool short_of_copies = short_of_copies_;
   if (!short_of_copies && !services_.session.write_through()) return {};
   PCACHE_TRY(Revalidate());
-  if (PCACHE_TRY(AwaitPersisted(services_.session, ref(), false)) || !short_of_copies) return {};
+  // A worker may come back sooner than the origin takes the file.
+  const auto has_its_copies = [&] {
+    if (services_.session.write_through()) return false;
+    const std::scoped_lock writing(write_mutex_);
+    return !changes_ && Flush(Commit::kDurable) && !short_of_copies_;
+  };
+  const bool safe = PCACHE_TRY(AwaitPersisted(services_.session, ref(), false, has_its_copies));
+  if (safe || !short_of_copies) return {};
   return Fail(Code::kIo,
               "too few workers took copies of '{}', and it is cache-only; start another worker, "
               "or lower the link's --copies",

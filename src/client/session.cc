@@ -12,8 +12,10 @@ constexpr int kMaxFencesPerRenewal = 32;
 
 }  // namespace
 
-Session::Session(rpc::Channel& master, const pb::OpenLeaseReply& opened, WorkerId home)
+Session::Session(rpc::Channel& master, pb::OpenLeaseRequest request,
+                 const pb::OpenLeaseReply& opened, WorkerId home)
     : master_(master),
+      request_(std::move(request)),
       link_(opened.link()),
       ttl_(opened.ttl_ns()),
       blobs_(home),
@@ -85,7 +87,7 @@ Status Session::Replace(LeaseId ended) {
   const std::scoped_lock replacing(replace_mutex_);
   if (lease() != ended) return {};
   const Instant asked = Now();
-  const pb::OpenLeaseReply opened = PCACHE_TRY(master_.Call(rpc::kOpenLease, {}));
+  const pb::OpenLeaseReply opened = PCACHE_TRY(master_.Call(rpc::kOpenLease, request_));
   LogWarning("this client's lease ended; its locks and uncommitted writes are lost");
   const std::scoped_lock lock(mutex_);
   Adopt(opened.link(), opened.grant(), asked);

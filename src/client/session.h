@@ -17,7 +17,8 @@ namespace pcache::client {
 class Session {
  public:
   // `home` is the worker on this node, in a cluster.
-  Session(rpc::Channel& master, const pb::OpenLeaseReply& opened, WorkerId home);
+  Session(rpc::Channel& master, pb::OpenLeaseRequest request, const pb::OpenLeaseReply& opened,
+          WorkerId home);
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -84,6 +85,7 @@ class Session {
   void Adopt(const pb::Link& link, const std::string& grant, Instant asked);
 
   rpc::Channel& master_;
+  const pb::OpenLeaseRequest request_;  // For the next lease, should this one end.
   const pb::Link link_;
   const Duration ttl_;
   BlobLedger blobs_;

@@ -10,13 +10,15 @@ constexpr Duration kFailingUploadPatience = 30s;
 
 }  // namespace
 
-Result<bool> AwaitPersisted(Session& session, const NodeRef& node, bool is_directory) {
+Result<bool> AwaitPersisted(Session& session, const NodeRef& node, bool is_directory,
+                            const std::function<bool()>& safe_otherwise) {
   pb::BacklogRequest request;
   *request.mutable_node() = ToWire(node);
   request.set_bytes_only(true);
   // A file's commit has hurried it already, and should not hurry its neighbours.
   request.set_hurry(is_directory);
   Instant last_healthy = Now();
+  Instant last_asked = Now();
   for (Duration pause = 1ms;; pause = std::min<Duration>(pause + (pause / 4), 50ms)) {
     const pb::Backlog backlog = PCACHE_TRY(session.master().Call(rpc::kBacklog, request));
     request.set_barrier(backlog.barrier());
@@ -25,6 +27,10 @@ Result<bool> AwaitPersisted(Session& session, const NodeRef& node, bool is_direc
     if (backlog.withheld() > 0 || Now() - last_healthy > kFailingUploadPatience) {
       return Fail(Code::kIo, "{} is held here, but has not reached the origin: {}",
                   backlog.items(0).path(), backlog.items(0).error());
+    }
+    if (safe_otherwise && Now() - last_asked >= 1s) {
+      if (safe_otherwise()) return true;
+      last_asked = Now();
     }
     PCACHE_TRY(SleepFor(pause));
   }

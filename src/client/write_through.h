@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "client/session.h"
 #include "client/types.h"
 
@@ -7,7 +9,8 @@ namespace pcache::client {
 
 // Waits until the origin has the committed bytes of a file, or all that is under a directory.
 // Returns false if some of it is cache-only. Fails with kIo if uploads keep failing; the changes
-// stay queued.
-[[nodiscard]] Result<bool> AwaitPersisted(Session& session, const NodeRef& node, bool is_directory);
+// stay queued. Every second it asks `safe_otherwise`, and returns true if that does.
+[[nodiscard]] Result<bool> AwaitPersisted(Session& session, const NodeRef& node, bool is_directory,
+                                          const std::function<bool()>& safe_otherwise = nullptr);
 
 }  // namespace pcache::client

@@ -55,11 +55,12 @@ class KernelMount final : public Mount {
 
   Status Serve(const Options& options, client::Client& client) {
     const client::Node root = PCACHE_TRY(client.GetNode(client.root()));
-    const bool want_passthrough = options.passthrough && geteuid() == 0;
+    const bool want_passthrough = options.passthrough && !options.verify_always && geteuid() == 0;
     const Features features = PCACHE_TRY(ShakeHands(device_, want_passthrough));
     // Half for the nodes, half for the requests.
     const uint64_t share = options.memory_bytes / 2;
     session_ = std::make_unique<Session>(client, device_, features, root, share);
+    session_->borrows = !options.verify_always;
     if (const std::string obstacle = PassthroughObstacle(options, features); !obstacle.empty()) {
       session_->backings.Disable(obstacle);
     }
@@ -88,6 +89,7 @@ class KernelMount final : public Mount {
  private:
   // Empty if there is none.
   std::string PassthroughObstacle(const Options& options, const Features& features) {
+    if (options.verify_always) return "--verify always checks every read";
     if (!options.passthrough) return "it was turned off";
     if (geteuid() != 0) return "it needs root";
     if (!features.passthrough) return "it needs Linux 6.9 or later, with CONFIG_FUSE_PASSTHROUGH";
@@ -115,7 +117,7 @@ class KernelMount final : public Mount {
 Result<std::unique_ptr<Mount>> Start(const Options& options, client::Client& client) {
   UniqueFd connection = PCACHE_TRY(Attach({.directory = options.directory,
                                            .device_name = options.device_name,
-                                           .read_only = client.read_only(),
+                                           .read_only = options.read_only || client.read_only(),
                                            .allow_other = options.allow_other}));
   auto mount = std::make_unique<KernelMount>(options.directory, std::move(connection));
   const Status served = mount->Serve(options, client);

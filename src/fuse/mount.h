@@ -12,7 +12,10 @@ struct Options {
   // Shown as the device in the mount table, where the type is fuse.pcache.
   std::string device_name;
   bool allow_other = false;
+  bool read_only = false;  // Even if the client may write.
   bool passthrough = true;
+  // Never reads the cache's files directly, with or without passthrough: that skips checksums.
+  bool verify_always = false;
   uint64_t memory_bytes = 128 * kMiB;  // For request buffers and the nodes the kernel knows.
 };
 

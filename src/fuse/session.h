@@ -42,6 +42,7 @@ struct Session {
 
   client::Client& client;
   const Features features;
+  bool borrows = true;  // Whether handles may read cache files. Set before the first request.
   NodeTable nodes;
   ChangeLog changes;
   Refusals refusals;

@@ -33,7 +33,7 @@ Status Fence(Transaction& txn, LeaseId lease, const pb::Caller& fence) {
 
 }  // namespace
 
-Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& /*request*/) {
+Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::OpenLeaseRequest& request) {
   pb::OpenLeaseReply reply;
   reply.set_lease(MakeLease(context.link.number(), Random64()));
   reply.set_ttl_ns(context.lease_ttl.count());
@@ -44,6 +44,7 @@ Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& /*reques
     }
     pb::LeaseState state;
     state.set_seen_revision(tree.txn().revision());
+    state.set_of_mount(request.of_mount());
     tree.txn().Put(keys::Lease(reply.lease()));
     tree.txn().Put(keys::LeaseState(reply.lease()), state);
     return {};
@@ -54,7 +55,10 @@ Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& /*reques
 Result<pb::RenewLeaseReply> RenewLease(Context& context, const pb::RenewLeaseRequest& request) {
   PCACHE_TRY(Transact(context, [&](Tree& tree) -> Status {
     PCACHE_TRY(CheckLease(tree.txn(), request.lease()));
-    pb::LeaseState state;
+    pb::LeaseState state =
+        PCACHE_TRY(tree.txn().Get<pb::LeaseState>(keys::LeaseState(request.lease()),
+                                                  Transaction::Depend::kNo))
+            .value_or(pb::LeaseState());
     state.set_seen_revision(request.seen_revision());
     *state.mutable_held() = request.held();
     *state.mutable_blobs() = request.blobs();

@@ -9,7 +9,8 @@
 
 namespace pcache::master {
 
-[[nodiscard]] Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::Empty& request);
+[[nodiscard]] Result<pb::OpenLeaseReply> OpenLease(Context& context,
+                                                   const pb::OpenLeaseRequest& request);
 [[nodiscard]] Result<pb::RenewLeaseReply> RenewLease(Context& context,
                                                      const pb::RenewLeaseRequest& request);
 [[nodiscard]] Result<pb::Empty> CloseLease(Context& context, const pb::Caller& caller);

@@ -6,7 +6,7 @@
 // What a master serves to clients; proto/master.proto has the contracts. The numbers are permanent.
 namespace pcache::rpc {
 
-inline constexpr Method<pb::Empty, pb::OpenLeaseReply> kOpenLease{1};
+inline constexpr Method<pb::OpenLeaseRequest, pb::OpenLeaseReply> kOpenLease{1};
 inline constexpr Method<pb::RenewLeaseRequest, pb::RenewLeaseReply> kRenewLease{2};
 inline constexpr Method<pb::Caller, pb::Empty> kCloseLease{3};
 inline constexpr Method<pb::WatchRequest, pb::WatchReply> kWatch{4};

@@ -112,7 +112,7 @@ void ServerSession::HangUp(const pb::FrameHeader& last_words) {
 
 void ServerSession::Tick() {
   const std::scoped_lock lock(working_mutex_);
-  if (!working_ticks_ || ++*working_ticks_ % 2 != 0) return;
+  if (!working_ticks_ || ++*working_ticks_ % 2 != 0 || stalls_.stalled()) return;
   const int socket = connection_.stream().socket();
   if (!SocketIsReady(socket, POLLOUT)) return;  // The caller is not reading.
   pb::FrameHeader header;
@@ -159,6 +159,7 @@ Status ServerSession::ServeCalls() {
   if (server_.handshake) PCACHE_TRY(Authenticate());
   const int socket = connection_.stream().socket();
   const CancelScope scope([&] { return server_.stopping || SocketIsReady(socket, POLLRDHUP); });
+  const StallWatch::Scope watched(stalls_);
   while (AwaitRequest()) {
     PCACHE_TRY(ServeCall());
     connection_.Shrink();

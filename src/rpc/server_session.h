@@ -5,6 +5,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/stall.h"
 #include "rpc/frame.h"
 #include "rpc/network.h"
 #include "rpc/payload_pool.h"
@@ -51,7 +52,8 @@ class ServerSession {
   // Instead of Start.
   void Refuse(const Error& reason);
 
-  // Tells the caller, at every other tick of a long call, that it is still running.
+  // Tells the caller, at every other tick of a long call, that it is still running; unless it is
+  // stalled, so that the caller gives up as on a dead server.
   void Tick();
 
   // Ends the connection if it is still in its handshake.
@@ -83,6 +85,7 @@ class ServerSession {
   std::atomic<bool> stranger_ = false;
   std::atomic<bool> ended_ = false;
 
+  StallWatch stalls_;
   std::mutex working_mutex_;
   std::optional<int> working_ticks_;  // Guarded by working_mutex_.
 

@@ -236,8 +236,8 @@ Status Cache::Reopen(BlobId id, LeaseId lease, bool drop_damaged) {
   return {};
 }
 
-Status Cache::Flush(std::span<const BlobId> ids, bool durable) {
-  for (const Member& member : disks()) PCACHE_TRY(member.volume->Flush(ids, durable));
+Status Cache::Flush(std::span<const BlobId> ids, bool durable, bool impatient) {
+  for (const Member& member : disks()) PCACHE_TRY(member.volume->Flush(ids, durable, impatient));
   for (const BlobId& id : ids) {
     const auto has_it = [&](const Member& member) { return member.volume->Find(id).has_value(); };
     if (std::ranges::none_of(disks(), has_it)) {

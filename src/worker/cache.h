@@ -35,7 +35,7 @@ class Cache {
   [[nodiscard]] Status Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease,
                               bool impatient);
   [[nodiscard]] Status Reopen(BlobId id, LeaseId lease, bool drop_damaged);
-  [[nodiscard]] Status Flush(std::span<const BlobId> ids, bool durable);
+  [[nodiscard]] Status Flush(std::span<const BlobId> ids, bool durable, bool impatient);
   void Seal(std::span<const BlobId> ids);
   void Release(std::span<const BlobId> clean, std::span<const BlobId> dead);
   uint64_t Evict(std::span<const BlobId> ids);

@@ -15,6 +15,8 @@ constexpr size_t kMaxQueuedDiskCalls = 1024;
 // One bad sector should cost a block, not the disk.
 constexpr int kErrorsTolerated = 2;
 constexpr Duration kErrorMemory = 60s;
+// A checkpoint can leave a slow disk minutes of writing to do.
+constexpr int kSyncPatienceFactor = 20;
 
 struct DetachedCall {
   std::mutex mutex;
@@ -103,13 +105,13 @@ Status Drive::Write(DataFile& file, uint64_t offset, ByteView bytes) {
 
 Status Drive::Sync(DataFile& file) {
   const std::shared_ptr<File> open = PCACHE_TRY(Open(file));
-  if (Status synced = Noted(open->Sync()); !synced) {
+  if (Status synced = WatchedSync([&] { return open->Sync(); }); !synced) {
     file.sync_failed = true;
     return synced;
   }
   if (file.sync_failed) return Fail(Code::kIo, "the disk lost a write to {}", PathOf(file));
   if (!file.name_synced) {
-    PCACHE_TRY(Noted(disk_.SyncDirectory(directory_)));
+    PCACHE_TRY(WatchedSync([&] { return disk_.SyncDirectory(directory_); }));
     file.name_synced = true;
   }
   return {};
@@ -168,16 +170,16 @@ Status Drive::RunDetached(Duration patience, std::function<Status()> work) {
   return Fail(Code::kIo, "the disk of {} is not answering", directory_);
 }
 
-void Drive::BeginCall() {
-  // The time first, or an observer could pair this call with the last one's old time.
-  if (calls_in_progress_ == 0) last_progress_ = Now();
-  ++calls_in_progress_;
+Drive::Calls::Entry::Entry(Calls& calls) : calls_(calls) {
+  const std::scoped_lock lock(calls_.mutex_);
+  place_ = calls_.began_.insert(calls_.began_.end(), Now());
+  calls_.oldest_ = calls_.began_.front();
 }
 
-Status Drive::EndCall(Status outcome) {
-  last_progress_ = Now();
-  --calls_in_progress_;
-  return Noted(std::move(outcome));
+Drive::Calls::Entry::~Entry() {
+  const std::scoped_lock lock(calls_.mutex_);
+  calls_.began_.erase(place_);
+  calls_.oldest_ = calls_.began_.empty() ? Instant::max() : calls_.began_.front();
 }
 
 Status Drive::Noted(Status outcome) {
@@ -203,9 +205,13 @@ void Drive::SetAside(const std::string& reason) {
 
 bool Drive::healthy() {
   if (set_aside_) return false;
-  if (calls_in_progress_ == 0 || Now() - last_progress_.load() < patience_) return true;
+  if (!hung()) return true;
   SetAside("it stopped answering");
   return false;
+}
+
+bool Drive::hung() const {
+  return calls_.AnyOlderThan(patience_) || syncs_.AnyOlderThan(patience_ * kSyncPatienceFactor);
 }
 
 std::string Drive::failure() {
@@ -226,9 +232,7 @@ Status Drive::Probe() {
   }();
   PCACHE_TRY(disk_.Remove(path));
   if (!outcome && BlamesDisk(outcome.error())) return outcome;
-  if (calls_in_progress_ > 0 && Now() - last_progress_.load() >= patience_) {
-    return Fail(Code::kIo, "the disk of {} is not answering", directory_);
-  }
+  if (hung()) return Fail(Code::kIo, "the disk of {} is not answering", directory_);
   const std::scoped_lock lock(mutex_);
   recent_errors_ = 0;
   if (set_aside_.exchange(false)) LogInfo("the cache disk of {} works again", directory_);

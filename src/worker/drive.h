@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -43,13 +44,19 @@ class Drive {
   // Runs `work`, counting its failure or its silence against the disk.
   template <typename Work>
   [[nodiscard]] Status Watched(const Work& work) {
-    BeginCall();
-    return EndCall(work());
+    const Calls::Entry call(calls_);
+    return Noted(work());
   }
-  // For syncs, which may take long on a healthy disk: only failure counts.
-  [[nodiscard]] Status Noted(Status outcome);
+  // The same for a sync, whose silence counts much later: it may take long on a healthy disk.
+  template <typename Work>
+  [[nodiscard]] Status WatchedSync(const Work& work) {
+    const Calls::Entry call(syncs_);
+    return Noted(work());
+  }
 
   [[nodiscard]] bool healthy();
+  // Whether calls are stuck in it now. Never blocks.
+  [[nodiscard]] bool hung() const;
   // Why the disk is set aside; empty if it is not.
   [[nodiscard]] std::string failure();
   // Writes, reads and punches a scratch file, and takes the disk back if all of that works.
@@ -58,13 +65,35 @@ class Drive {
   [[nodiscard]] const std::string& directory() const { return directory_; }
 
  private:
+  // Those in progress. Others that finish prove nothing: they may never have reached the device.
+  class Calls {
+   public:
+    class Entry {
+     public:
+      explicit Entry(Calls& calls);
+      ~Entry();
+      Entry(const Entry&) = delete;
+      Entry& operator=(const Entry&) = delete;
+
+     private:
+      Calls& calls_;
+      std::list<Instant>::iterator place_;
+    };
+
+    [[nodiscard]] bool AnyOlderThan(Duration age) const { return oldest_.load() <= Now() - age; }
+
+   private:
+    std::mutex mutex_;
+    std::list<Instant> began_;  // In order. Guarded by mutex_.
+    std::atomic<Instant> oldest_ = Instant::max();
+  };
+
   [[nodiscard]] std::string PathOf(const DataFile& file) const;
   [[nodiscard]] std::shared_ptr<File> FindOpen(const DataFile& file);
   [[nodiscard]] Result<std::shared_ptr<File>> Open(DataFile& file);
   [[nodiscard]] Status ReadDetached(DataFile& file, uint64_t offset,
                                     std::span<const ByteBuffer> parts, Duration patience);
-  void BeginCall();
-  [[nodiscard]] Status EndCall(Status outcome);
+  [[nodiscard]] Status Noted(Status outcome);
   void SetAside(const std::string& reason);
 
   Disk& disk_;
@@ -72,8 +101,8 @@ class Drive {
   const Duration patience_;
 
   std::atomic<bool> set_aside_ = false;
-  std::atomic<int> calls_in_progress_ = 0;
-  std::atomic<Instant> last_progress_ = Now();
+  Calls calls_;
+  Calls syncs_;
 
   std::mutex mutex_;  // Guards the next four. Never held over I/O.
   LruCache<uint64_t, std::shared_ptr<File>> open_files_;

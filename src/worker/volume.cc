@@ -157,15 +157,17 @@ Status Volume::FlushJournal() {
 }
 
 Status Volume::SyncJournal() {
-  return journal_.needs_rewrite() ? RewriteJournal() : drive_.Noted(journal_.Sync());
+  return journal_.needs_rewrite() ? RewriteJournal()
+                                  : drive_.WatchedSync([&] { return journal_.Sync(); });
 }
 
 Status Volume::RewriteJournal() {
   size_t cursor = 0;
-  return drive_.Noted(journal_.Rewrite([&] {
+  const auto write_slice = [&] {
     const std::scoped_lock lock(mutex_);
     return catalog_.Snapshot(cursor);
-  }));
+  };
+  return drive_.WatchedSync([&] { return journal_.Rewrite(write_slice); });
 }
 
 // For changes whose loss does no harm. A disk that is set aside gets them when it returns.

@@ -5,6 +5,7 @@
 
 #include "base/cancel.h"
 #include "base/hash.h"
+#include "base/stall.h"
 #include "worker/volume.h"
 
 namespace pcache::worker {
@@ -37,8 +38,9 @@ struct Volume::AppendPlan {
 
 // A retry can overtake the call that it repeats, and a repair can meet a writer.
 Status Volume::AwaitTurn(Lock& lock, BlobId id) {
-  return WaitUntil(changed_, lock, Instant::max(),
-                   [&] { return std::ranges::count(appending_, id) == 0; });
+  const auto is_free = [&] { return std::ranges::count(appending_, id) == 0; };
+  PCACHE_TRY(WaitUntil(changed_, lock, Instant::max(), [&] { return is_free() || drive_.hung(); }));
+  return is_free() ? Status() : Fail(Code::kIo, "the disk of {} is not answering", directory_);
 }
 
 Status Volume::Reopen(BlobId id, LeaseId lease, bool drop_damaged) {
@@ -58,6 +60,7 @@ Status Volume::Reopen(BlobId id, LeaseId lease, bool drop_damaged) {
 
 Status Volume::Append(BlobId id, uint64_t offset, ByteView bytes, LeaseId lease,
                       Duration patience) {
+  const MayStall stall([this] { return drive_.hung(); });
   Lock lock(mutex_);
   PCACHE_TRY(AwaitTurn(lock, id));
   appending_.push_back(id);
@@ -197,7 +200,7 @@ Status Volume::MoveToOwnFile(Lock& lock, BlobId id) {
   return still_there();
 }
 
-Status Volume::Flush(std::span<const BlobId> ids, bool durable) {
+Status Volume::Flush(std::span<const BlobId> ids, bool durable, bool impatient) {
   Lock lock(mutex_);
   std::vector<BlobId> dirty;
   for (const BlobId& id : ids) {
@@ -209,6 +212,10 @@ Status Volume::Flush(std::span<const BlobId> ids, bool durable) {
   }
   lock.unlock();
   if (dirty.empty()) return {};
+  if (impatient && drive_.hung()) {
+    return Fail(Code::kIo, "the disk of {} is not answering", directory_);
+  }
+  const MayStall stall([this] { return drive_.hung(); });
   if (durable) PCACHE_TRY(SyncBlobs(dirty, false));
   return CommitJournal(durable);
 }

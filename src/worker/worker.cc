@@ -111,7 +111,7 @@ class Service final : public Local {
 
   Result<pb::FlushBlobsReply> Flush(const pb::FlushBlobsRequest& request) {
     const std::vector<BlobId> ids = PCACHE_TRY(ParseIds(request.ids()));
-    PCACHE_TRY(cache_.Flush(ids, request.durable()));
+    PCACHE_TRY(cache_.Flush(ids, request.durable(), request.impatient()));
     return {};
   }
 

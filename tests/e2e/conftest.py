@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -183,6 +184,19 @@ def new_shared_cluster(
 ) -> Iterator[Callable[..., Cluster]]:
     """The same, for a fixture that a module's tests share."""
     yield from _clusters(request, binary)
+
+
+@pytest.fixture
+def small_disk(scratch: Path) -> Iterator[Path]:
+    """An ext4 file system of 64 MiB, on a loop device."""
+    image, directory = scratch / "disk.img", scratch / "disk"
+    directory.mkdir()
+    if os.geteuid() != 0 or not Path("/dev/loop-control").exists():
+        pytest.skip("NOT RUN: a disk of its own needs root and loop devices")
+    subprocess.run(["mkfs.ext4", "-q", "-m0", "-b4096", image, "64M"], check=True)
+    subprocess.run(["mount", "-o", "loop", image, directory], check=True)
+    yield directory
+    subprocess.run(["umount", "--lazy", directory], check=True)
 
 
 @pytest.fixture

@@ -1,10 +1,7 @@
 """Cache disks that are many, damaged, full or failing."""
 
 import errno
-import fcntl
 import os
-import struct
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -21,8 +18,8 @@ from support import (
     write_synced,
     write_tree,
 )
+from support.disks import break_disk, flip_a_byte_in_each, frozen_disk
 
-EXT4_IOC_SHUTDOWN = 0x8004587D
 FILES = {f"small-{n}": content(30 * KIB, n) for n in range(40)} | {"large": content(5 * MIB)}
 
 
@@ -44,30 +41,13 @@ def origin(scratch):
     return scratch / "origin"
 
 
-@pytest.fixture
-def small_disk(scratch):
-    """An ext4 file system of 64 MiB, on a loop device."""
-    image, directory = scratch / "disk.img", scratch / "disk"
-    directory.mkdir()
-    if os.geteuid() != 0 or not Path("/dev/loop-control").exists():
-        pytest.skip("NOT RUN: a disk of its own needs root and loop devices")
-    subprocess.run(["mkfs.ext4", "-q", "-m0", "-b4096", image, "64M"], check=True)
-    subprocess.run(["mount", "-o", "loop", image, directory], check=True)
-    yield directory
-    subprocess.run(["umount", "--lazy", directory], check=True)
-
-
 def test_a_flipped_byte_is_caught_and_fetched_again(mount, origin, scratch):
     fs = mount("--cache-dir", scratch / "cache", "--verify", "always", source=origin)
     assert read_tree(fs.path) == FILES
-    damaged = list((scratch / "cache/pcache.data").iterdir())
-    for path in damaged:
-        with path.open("r+b") as file:
-            byte = os.pread(file.fileno(), 1, 1000)[0]
-            os.pwrite(file.fileno(), bytes([byte ^ 1]), 1000)
+    damaged = flip_a_byte_in_each(scratch / "cache")
 
     assert read_uncached(fs) == FILES
-    assert fs.status()["cache"]["corrupt_blocks"] == len(damaged) == 2
+    assert fs.status()["cache"]["corrupt_blocks"] == damaged == 2
 
 
 def test_files_spread_over_the_disks_and_hot_ones_reach_memory(mount, origin, scratch):
@@ -113,14 +93,18 @@ def test_a_failing_disk_is_set_aside_and_the_mount_goes_on(small_disk, mount, or
     fs = mount("--cache-dir", small_disk / "cache", source=origin)
     assert read_uncached(fs) == FILES
     fs.remount("--cache-dir", scratch / "sound")
-    # From here on that file system answers everything with EIO.
-    assert small_disk.is_mount()
-    descriptor = os.open(small_disk, os.O_RDONLY)
-    fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, struct.pack("I", 2))
-    os.close(descriptor)
+    break_disk(small_disk)
 
     assert read_uncached(fs) == FILES
     wait_until(lambda: disks(fs)[small_disk / "cache"]["failure"], "the disk to be set aside")
     write_synced(fs / "written", content(MIB))
     fs.persist()
     assert read_tree(origin) == FILES | {"written": content(MIB)}
+
+
+def test_reads_go_round_a_disk_that_hangs(small_disk, mount, origin):
+    fs = mount("--cache-dir", small_disk / "cache", source=origin)
+    with frozen_disk(small_disk):
+        assert in_background(read_uncached, fs).result(timeout=100) == FILES
+        assert disks(fs)[small_disk / "cache"]["failure"]
+    wait_until(lambda: not disks(fs)[small_disk / "cache"]["failure"], "the disk to be taken back")

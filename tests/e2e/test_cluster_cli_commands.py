@@ -229,7 +229,7 @@ def test_a_wrong_mount_is_refused_and_leaves_nothing(cluster, new_link):
         ("/absent", [], 1, "link ls"),
         (f"/{name}/file", [], 1, "not a directory"),
         ("/", ["--refresh", "1s"], 2, "link set PATH --refresh"),
-        ("/", ["--read-only"], 2, "read-only key"),
+        (f"/{name}", ["--write-through"], 2, f"link set /{name} --write-through"),
         ("/", ["--cache-size", "1G"], 2, "serve --roles worker"),
         ("/", ["--worker", cluster.home], 1, "no worker has run"),
         ("/", ["--worker", cluster.masters[0].state], 1, "is not a worker of the cluster"),
@@ -239,6 +239,23 @@ def test_a_wrong_mount_is_refused_and_leaves_nothing(cluster, new_link):
         assert complaint in refused(cluster, *args, status=status)
         assert not mount.mounted
         assert not mount.state.exists()
+
+
+def test_read_only_and_write_through_are_not_ignored_as_variables(cluster, new_link):
+    name, _ = new_link(files={"file": b"kept"})
+    mount = cluster.mount(None, f"/{name}", start=False)
+    args = ("mount", mount.source, mount, "--state", mount.state, "--worker", "none")
+    done = cluster.run(*args, env=mount.env | {"PCACHE_WRITE_THROUGH": "1"}, check=False)
+    assert "write-through is asked for" in done.stderr
+    assert not mount.mounted
+
+    cluster.run("link", "set", f"/{name}", "--write-through")
+    mount.start("--write-through").umount()
+    mount.env["PCACHE_READ_ONLY"] = "1"
+    mount.start()
+    with pytest.raises(OSError, match="Read-only"):
+        (mount / "file").write_bytes(b"changed")
+    assert (mount / "file").read_bytes() == b"kept"
 
 
 def test_a_dead_mount_is_cleared(cluster):

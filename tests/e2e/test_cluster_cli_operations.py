@@ -2,12 +2,13 @@
 
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from support import MIB, content, read_tree, wait_until
+from support import MIB, content, in_background, read_tree, stays, wait_until
 
 _SCRIPT = Path(__file__).resolve().parents[2] / "scripts/cluster"
 
@@ -152,6 +153,50 @@ def test_a_forced_shutdown_names_what_it_leaves_for_the_next_start(new_cluster, 
     server.start()
     cluster.run("persist")
     assert bucket.files() == {"a": Path(__file__).read_bytes()}
+
+
+def test_shutdown_waits_for_a_slow_mount_to_commit(new_cluster):
+    cluster = new_cluster().start(workers=2, master_flags=("--lease-ttl", "60s"))
+    origin = linked(cluster)
+    mount = cluster.mount(cluster.workers[0], "/data")
+    # A child of this process would close the file, and so commit it.
+    with subprocess.Popen(
+        ["sh", "-c", 'exec > "$0"; printf "last words"; echo >&2; read -r _', mount / "log"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as writer:
+        writer.stderr.readline()
+        mount.send_signal(signal.SIGSTOP)
+        shutdown = in_background(cluster.run, "shutdown")
+        try:
+            stays(lambda: all(each.running for each in cluster.servers), "the servers", 7)
+        finally:
+            mount.send_signal(signal.SIGCONT)
+        shutdown.result(90)
+    mount.wait_for_exit()
+    assert [server.wait_for_exit() for server in cluster.servers] == [0, 0, 0]
+    assert read_tree(origin) == {"log": b"last words"}
+
+
+def test_shutdown_fails_after_a_conflict(serve, bucket):
+    cluster = serve("--upload-delay", "1h", workers=1)
+    mount = cluster.mount(None, "/data")
+    (mount / "a").write_bytes(b"ours")
+    bucket.put("a", b"theirs")
+    assert "conflict: " in refused(cluster, "shutdown")
+    mount.wait_for_exit()
+    assert [server.wait_for_exit() for server in cluster.servers] == [0, 0]
+
+
+def test_a_forced_shutdown_ends_with_no_worker_to_upload(new_cluster):
+    cluster = new_cluster().start(workers=1)
+    linked(cluster)
+    mount = cluster.mount(None, "/data")
+    cluster.workers[0].stop()
+    (mount / "directory").mkdir()
+    assert "not persisted: " in refused(cluster, "shutdown", "--force")
+    mount.wait_for_exit()
+    assert cluster.masters[0].wait_for_exit() == 0
 
 
 def test_a_secure_cluster_over_etcd_reports_itself_and_shuts_down(new_cluster):

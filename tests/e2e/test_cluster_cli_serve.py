@@ -1,5 +1,6 @@
 """`pcache serve`, and how commands find a cluster."""
 
+import contextlib
 import json
 import re
 import signal
@@ -10,7 +11,7 @@ import types
 import pytest
 
 from support import wait_until
-from support.mount import detach
+from support.mount import detach, run_pcache
 from support.netns import namespace_obstacle
 
 _BANNER = re.compile(r"^Serving cluster (\S+) as (.+) ([0-9a-f]{16}) on (\S+)$", re.MULTILINE)
@@ -121,6 +122,55 @@ def test_commands_need_no_flags_beside_a_server(binary, env, scratch):
     assert " on 127.0.0.1:7473\n" in done.stderr
     assert re.search(r"^  worker [0-9a-f]{16}", done.stderr, re.MULTILINE)
     assert (scratch / "origin/a").read_text() == "hello\n"
+
+
+def test_the_readmes_commands_make_a_cluster_of_two_hosts(new_cluster, binary, scratch):
+    cluster = new_cluster(namespaces=True)
+    first, second = (cluster.network.add_host(name) for name in ("first", "second"))
+    (scratch / "origin").mkdir()
+    (scratch / "mnt").mkdir()
+    env = {
+        host.name: cluster.env | {"XDG_STATE_HOME": str(scratch / host.name)}
+        for host in (first, second)
+    }
+    env["second"] |= {
+        "PCACHE_CLUSTER": first.address,
+        "PCACHE_SECRET_FILE": str(scratch / "first/pcache/server/secret"),
+    }
+
+    def run(host, *args):
+        return run_pcache(binary, *args, env=env[host.name], launcher=host.launcher).stdout
+
+    with contextlib.ExitStack() as cleanup:
+
+        def serve_on(host, *flags):
+            command = [*host.launcher, binary, "serve", "--cache-size", "64M", *flags]
+            server = subprocess.Popen(
+                command, env=env[host.name], stdout=subprocess.PIPE, text=True
+            )
+            cleanup.enter_context(server)
+            cleanup.callback(server.kill)
+            assert server.stdout.readline().endswith(f" on {host.address}:7473\n")
+
+        serve_on(first, "--listen", "0.0.0.0")
+        # Every test's mounts are in one table, so this one says which PCache it means.
+        run(
+            first,
+            "link",
+            "add",
+            "/data",
+            scratch / "origin",
+            "--cluster",
+            scratch / "first/pcache/server",
+        )
+        serve_on(second, "--roles", "worker")
+        cleanup.callback(detach, scratch / "mnt")
+        run(second, "mount", f"pcache://{first.address}/data", scratch / "mnt")
+        (scratch / "mnt/a").write_text("hello")
+        workers = json.loads(run(second, "worker", "ls", "--json"))
+        assert [worker["cache"]["used_bytes"] > 0 for worker in workers] == [True, True]
+        run(second, "shutdown")
+    assert (scratch / "origin/a").read_text() == "hello"
 
 
 def test_a_worker_is_configured_by_a_file_and_variables(serve, pcache, scratch):

@@ -21,7 +21,8 @@ def test_no_secret_crosses_the_wire_and_with_tls_no_name_or_data_does(new_cluste
     cluster = new_cluster(namespaces=True)
     relays = []
     for roles in ("master", "worker", "worker"):
-        server = cluster.add_server(roles, *(["--tls"] if tls else []), start=False)
+        flags = ["--tls"] if tls and roles == "master" else []
+        server = cluster.add_server(roles, *flags, start=False)
         relays.append(cluster.relay(server.address, record=True))
         server.flags += ["--advertise", relays[-1].address]
         if roles == "worker":
@@ -44,6 +45,24 @@ def test_no_secret_crosses_the_wire_and_with_tls_no_name_or_data_does(new_cluste
 
     insisting = cluster.run("status", "--tls", check=False)
     assert (insisting.returncode == 0) if tls else ("TLS" in insisting.stderr)
+
+
+def test_status_names_a_server_that_is_still_without_tls(new_cluster):
+    cluster = new_cluster().start(workers=1)
+    master, worker = cluster.servers
+    assert "TLS off" in cluster.run("status").stdout
+    master.stop()
+    master.flags += ["--tls"]
+    master.start()
+    said = cluster.run("status").stdout
+    assert "NOT EVERYWHERE" in said
+    assert worker.address in said.splitlines()[0]
+    assert not cluster.status()["cluster"]["tls"]
+
+    worker.stop()
+    worker.start()
+    cluster.wait_for_state(worker, "up")
+    assert cluster.status()["cluster"]["tls"]
 
 
 def test_each_link_uses_its_own_credentials(new_cluster, s3_server, proxy):
@@ -113,7 +132,8 @@ def test_garbage_closes_its_connection_and_nothing_else(cluster, logged_in):
                         connection.log_in()
                     with contextlib.suppress(ConnectionError):
                         connection.socket.sendall(data)
-                    connection.read_until_closed()
+                    # Any stranger is sent away in the end, whatever it said.
+                    assert b"handshake took" not in connection.read_until_closed()
             bystander.call(Method.PING, {})
     write_synced(cluster.mounts[0] / "after", TEXT)
     assert [worker["state"] for worker in cluster.worker_list()] == ["up", "up"]
@@ -121,7 +141,7 @@ def test_garbage_closes_its_connection_and_nothing_else(cluster, logged_in):
 
 def test_strangers_that_connect_and_say_nothing_keep_nobody_out(cluster):
     with contextlib.ExitStack() as idle:
-        for _ in range(200):
+        for _ in range(400):
             idle.enter_context(Connection(cluster.masters[0])).socket.sendall(b"PC")
         assert cluster.status()["cluster"]["reachable"]
 

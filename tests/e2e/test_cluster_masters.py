@@ -82,6 +82,23 @@ def test_each_master_is_lost_in_turn_with_no_error_in_the_application(serve, buc
     assert cluster.status()["incidents"] == []
 
 
+def test_a_job_outlives_the_master_that_ran_it(serve, bucket, proxy):
+    files = {f"{number % 2}/{number}": content(64 * KIB, number) for number in range(40)}
+    bucket.put_many(files)
+    cluster = serve(workers=2, masters=2, etcd=1)
+    leader = cluster.leader()
+    held = proxy.on("get", key="1/*").hold()
+    job = cluster.json("warm", "pcache:///data", "--detach")["id"]
+    held.wait()
+    leader.kill()
+    held.release()
+
+    assert cluster.json("job", "wait", job)["files"] == len(files)
+    proxy.forget()
+    assert read_tree(cluster.mount(None, "/data").path) == files
+    assert proxy.requests("get", key="[01]/*") == []
+
+
 def test_applications_wait_for_a_lone_master_on_the_embedded_store(serve, bucket):
     cluster = serve(workers=2)
     assert [store["embedded"] for store in cluster.status()["stores"]] == [True]

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -189,6 +190,24 @@ def test_losing_every_copy_is_reported_by_path_but_not_while_one_may_return(serv
     with pytest.raises(OSError, match=r"Input/output error|No such file"):
         (other / "unlucky").read_bytes()
     assert bucket.keys() == ["persisted"]
+
+
+def test_a_worker_that_returns_ends_the_wait_for_the_origin(serve, proxy):
+    cluster = serve(workers=2)
+    first, second = cluster.workers
+    fs = cluster.mount(first, "/data")
+    second.kill()
+    uploads = proxy.on(method="PUT", key="model").hold()
+    # In another process, since a server started by this one would inherit the file and close it.
+    with subprocess.Popen(
+        ["dd", "if=/dev/zero", f"of={fs / 'model'}", "bs=1M", "count=1", "conv=fsync"]
+    ) as writer:
+        uploads.wait_held(timeout=60)
+        assert writer.poll() is None
+        second.start()
+        assert writer.wait(60) == 0
+    assert second.counter("dirty_bytes") >= MIB
+    uploads.release()
 
 
 def test_with_too_few_workers_close_and_fsync_wait_for_the_origin(serve, bucket, proxy):

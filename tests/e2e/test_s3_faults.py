@@ -9,7 +9,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support import MIB, Request, Response, content, error_response, read_tree, wait_until
+from support import (
+    MIB,
+    Request,
+    Response,
+    content,
+    error_response,
+    in_background,
+    read_tree,
+    stays,
+    wait_until,
+)
 
 LARGE = content(17 * MIB)
 
@@ -165,6 +175,18 @@ def test_a_third_of_requests_being_throttled_only_costs_time(mount, proxy, bucke
     fs.persist()
     assert bucket.get("model") == LARGE
     assert throttled.hits > 0
+
+
+def test_a_spell_in_which_everything_is_throttled_is_never_a_missing_file(mount, proxy, bucket):
+    files = {f"d{i}/f": content(1000, i) for i in range(8)}
+    bucket.put_many(files)
+    fs = mount()
+    throttled = proxy.on().fail(503, "SlowDown")
+    readers = {name: in_background((fs / name).read_bytes) for name in files}
+    throttled.wait(len(files))
+    stays(lambda: not any(reader.done() for reader in readers.values()), "readers waiting", 5)
+    proxy.clear()
+    assert {name: reader.result(60) for name, reader in readers.items()} == files
 
 
 @pytest.mark.parametrize("status", [307, 400])

@@ -16,8 +16,10 @@ namespace pcache::cli {
 namespace {
 
 constexpr Duration kClosingTime = 10s;
-// Mounts hear of the closing within a poll, commit what is open, and give up their leases.
-constexpr Duration kMountsQuietTime = 3s;
+// For a mount that has no lease yet to hear of the closing.
+constexpr Duration kClosingSpreadTime = 2s;
+// Mounts commit what is open and give up their leases. That of a dead one runs out.
+constexpr Duration kMountsExitTime = 90s;
 // Uploads that only fail for this long are not going to succeed by themselves.
 constexpr Duration kStuckTime = 30s;
 // Longer than the deadline that a server sets itself.
@@ -58,6 +60,7 @@ class Shutdown {
     PCACHE_TRY(Stop(masters));
     PCACHE_TRY(failures_.Outcome());
     if (incomplete_) return Fail(Code::kIo, "stopped the cluster, with changes not in the origin");
+    if (harmed_) return Fail(Code::kIo, "stopped the cluster, with the conflicts or losses above");
     Print("Persisted everything, and stopped {}", Count(stopped_, "server"));
     return {};
   }
@@ -75,19 +78,28 @@ class Shutdown {
       std::ignore = SetClosing(kClosingTime);  // The work below fails too if no master answers.
       return kClosingTime / 5;
     });
-    pb::MasterStatus status;
-    for (Instant stirred = Now(); Now() - stirred < kMountsQuietTime;) {
-      PCACHE_TRY(SleepFor(250ms));
-      const uint64_t leases = status.leases();
-      status = PCACHE_TRY(session_.master().Call(rpc::kMasterStatus, {}));
-      const bool busy = PCACHE_TRY(Left()).operations() > 0;
-      if (busy) PCACHE_TRY(Persist());
-      if (Now() < deadline_ && (busy || status.leases() != leases)) stirred = Now();
-    }
+    PCACHE_TRY(AwaitMounts());
     PCACHE_TRY(Persist());
     if (const pb::Backlog left = PCACHE_TRY(Left()); !IsEmpty(left)) PCACHE_TRY(GiveUp(left));
-    NameWhatStaysBehind(status);
+    NameWhatStaysBehind(PCACHE_TRY(session_.master().Call(rpc::kMasterStatus, {})));
     return Stop(PCACHE_TRY(WorkersToStop()));
+  }
+
+  Status AwaitMounts() {
+    const Instant end = Now() + kMountsExitTime;
+    PCACHE_TRY(SleepFor(kClosingSpreadTime));
+    while (PCACHE_TRY(session_.master().Call(rpc::kMasterStatus, {})).mount_leases() > 0) {
+      if (Now() < end) {
+        PCACHE_TRY(SleepFor(250ms));
+        continue;
+      }
+      incomplete_ = true;
+      if (force_) return {};
+      return Fail(Code::kUnavailable,
+                  "a mount has not ended, and may have writes to commit, so the cluster is still "
+                  "running. Run this again, or add --force");
+    }
+    return {};
   }
 
   Result<pb::Backlog> Left() {
@@ -99,8 +111,12 @@ class Shutdown {
   Status Persist() {
     if (incomplete_) return {};
     client::Client& client = session_.client();
-    const pb::Backlog left = PCACHE_TRY(OrNothingIfForced(AwaitPersisted(
-        client, session_.mount(), client.root(), /*sparse=*/false, deadline_, kStuckTime)));
+    const auto no_worker_is_up = [this] {
+      return std::ranges::none_of(view_.map()->message().workers(), &pb::Worker::up);
+    };
+    const pb::Backlog left = PCACHE_TRY(
+        OrNothingIfForced(AwaitPersisted(client, session_.mount(), client.root(), /*sparse=*/false,
+                                         deadline_, {kStuckTime, no_worker_is_up})));
     return IsEmpty(left) ? Status() : GiveUp(left);
   }
 
@@ -122,10 +138,11 @@ class Shutdown {
                 Summarise(left));
   }
 
-  void NameWhatStaysBehind(const pb::MasterStatus& status) const {
+  void NameWhatStaysBehind(const pb::MasterStatus& status) {
     for (const pb::Incident& incident : status.incidents()) {
-      if (incident.kind() != pb::Incident::HIDDEN_KEY)
-        WarnLine(Describe(incident, session_.mount()));
+      if (incident.kind() == pb::Incident::HIDDEN_KEY) continue;
+      WarnLine(Describe(incident, session_.mount()));
+      harmed_ = true;
     }
     for (const std::string& path : status.cache_only()) {
       Warn("{} is cache-only: what is there stays on the workers' disks, and nowhere else",
@@ -178,6 +195,7 @@ class Shutdown {
   const Instant deadline_;
   const bool force_;
   bool incomplete_ = false;
+  bool harmed_ = false;
   Failures failures_;
   std::atomic<size_t> stopped_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "base/slash_path.h"
 #include "cli/command_line.h"
 #include "cli/connection.h"
 #include "cli/daemon/mount_door.h"
@@ -31,13 +32,15 @@ class ClusterMount final : public Service {
     if (view_->map()->message().closing()) {
       return Fail(Code::kUnavailable, "the cluster is shutting down; mount once it is back");
     }
+    if (plan_.needs_write_through && !plan_.read_only) PCACHE_TRY(CheckWriteThrough());
     access_.set_worker(PCACHE_TRY(ChooseWorker()));
 
     const uint64_t memory = plan_.node.memory_bytes();
     auto client = client::ConnectNamespace(*view_, {.root = access_.root(),
                                                     .home = access_.worker(),
                                                     .memory_bytes = memory / 4,
-                                                    .buffer_bytes = memory / 5 * 2});
+                                                    .buffer_bytes = memory / 5 * 2,
+                                                    .of_mount = true});
     if (Is(client, Code::kNotFound)) {
       return Fail(Code::kNotFound, "cannot mount {}: {}; 'pcache link ls' shows what there is",
                   Url(), client.error().message);
@@ -86,6 +89,21 @@ class ClusterMount final : public Service {
  private:
   [[nodiscard]] std::string Url() const {
     return fmt::format("{}{}{}", kClusterScheme, JoinAddresses(access_.masters()), access_.root());
+  }
+
+  // Only a link can give it, and a mount that asks must not get less without a word.
+  [[nodiscard]] Status CheckWriteThrough() const {
+    const auto map = view_->map();
+    const std::string& root = access_.root();
+    for (const pb::Link& link : map->message().links()) {
+      const bool shown = IsAtOrUnder(link.path(), root) || IsAtOrUnder(root, link.path());
+      if (!shown || link.write_through() || link.read_only()) continue;
+      return Fail(Code::kInvalid,
+                  "write-through is asked for, but the link {0} lacks it; use 'pcache link set {0} "
+                  "--write-through', or mount with --write-through=false",
+                  link.path());
+    }
+    return {};
   }
 
   Result<WorkerId> ChooseWorker() {

@@ -43,7 +43,9 @@ Status MountDoor::Open(client::Client& client, uint64_t memory_bytes) {
   mount_ = PCACHE_TRY(fuse::Start({.directory = plan_.directory,
                                    .device_name = DeviceName(plan_.process.state),
                                    .allow_other = plan_.allow_other,
+                                   .read_only = plan_.read_only,
                                    .passthrough = plan_.passthrough,
+                                   .verify_always = plan_.node.verify_always(),
                                    .memory_bytes = memory_bytes},
                                   client));
   return {};
@@ -73,8 +75,7 @@ pb::DaemonStatus MountDoor::Report() {
   pb::DaemonStatus::Mount& mount = *status.mutable_mount();
   mount.set_directory(plan_.directory);
   mount.set_passthrough(report.passthrough);
-  mount.set_passthrough_obstacle(plan_.node.verify_always() ? "--verify always checks every read"
-                                                            : report.passthrough_obstacle);
+  mount.set_passthrough_obstacle(report.passthrough_obstacle);
   mount.set_passthrough_opens(report.passthrough_opens);
   mount.set_requests(report.requests);
   mount.set_open_files(report.open_files);

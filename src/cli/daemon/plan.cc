@@ -32,10 +32,11 @@ Status PlanOneNode(const Arguments& arguments, const MountTable& table, MountPla
 // Only flags that were typed: variables and files may hold these for other mounts and for `serve`.
 Status RefuseWhatTheClusterOwns(const Arguments& arguments) {
   for (const Flag& flag : LinkFlags()) {
-    if (!arguments.IsTyped(flag.name)) continue;
+    if (!arguments.IsTyped(flag.name) || flag.name == "read-only" || flag.name == "write-through")
+      continue;
     return Fail(Code::kInvalid,
-                "in a cluster, --{0} belongs to a link: use 'pcache link set PATH --{0}'{1}",
-                flag.name, flag.name == "read-only" ? ", or mount with a read-only key" : "");
+                "in a cluster, --{0} belongs to a link: use 'pcache link set PATH --{0}'",
+                flag.name);
   }
   for (const char* flag : {"cache-dir", "cache-size"}) {
     if (!arguments.IsTyped(flag)) continue;
@@ -53,6 +54,8 @@ Status PlanClusterMount(const Arguments& arguments, const MountTable& table, Mou
   const ClusterUrl url = PCACHE_TRY(ParseClusterUrl(source));
   plan.process = PCACHE_TRY(PlanProcess(arguments, table, StateKind::kClusterMount,
                                         DefaultStatePath(plan.directory, source)));
+  plan.read_only = arguments.IsOn("read-only");
+  plan.needs_write_through = arguments.IsOn("write-through");
   plan.without_worker = arguments.Text("worker") == "none";
   if (arguments.Has("worker") && !plan.without_worker) {
     plan.worker_state = PCACHE_TRY(table.Resolve(arguments.Text("worker")));
@@ -85,7 +88,7 @@ Result<MountPlan> PlanMount(const Arguments& arguments, const MountTable& table)
   plan.directory = PCACHE_TRY(table.Resolve(arguments.operands.back()));
   plan.node = PCACHE_TRY(PlanNode(arguments));
   plan.allow_other = arguments.IsOn("allow-other");
-  plan.passthrough = !arguments.IsOn("no-passthrough") && !plan.node.verify_always();
+  plan.passthrough = !arguments.IsOn("no-passthrough");
   const bool of_cluster = arguments.operands.front().starts_with(kClusterScheme);
   PCACHE_TRY(of_cluster ? PlanClusterMount(arguments, table, plan)
                         : PlanOneNode(arguments, table, plan));

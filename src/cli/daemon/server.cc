@@ -121,6 +121,7 @@ class RunningServer final : public Server {
         .open_store = [this](const std::string& url) { return OpenStore(url); }};
     options.self.set_id(identity_.id);
     options.self.set_host(ThisHostName());
+    options.self.set_tls(plan_.tls);
     options.self.mutable_addresses()->Add(addresses_.begin(), addresses_.end());
     master_ = PCACHE_TRY(master::StartClusterMaster(options, store, master_methods_));
     return {};
@@ -195,11 +196,11 @@ class RunningServer final : public Server {
       return {};
     });
     // Where the masters insist on TLS, so does every worker.
-    const bool tls = plan_.tls || view_->map()->message().tls();
+    tls_ = plan_.tls || view_->map()->message().tls();
     server_ = PCACHE_TRY(rpc::Serve(std::move(listeners),
                                     {.cluster = identity_.cluster,
                                      .secret = plan_.secret,
-                                     .tls = tls,
+                                     .tls = tls_,
                                      .buffer_bytes = memory_.transport},
                                     all_methods_));
     return {};
@@ -214,6 +215,7 @@ class RunningServer final : public Server {
     self.mutable_addresses()->Add(addresses_.begin(), addresses_.end());
     self.set_host(ThisHostName());
     self.set_rack(plan_.rack);
+    self.set_tls(tls_);
     self.set_machine(cluster::ThisMachine());
     self.set_socket(SocketPath(plan_.state));
     self.set_capacity_bytes(
@@ -237,6 +239,7 @@ class RunningServer final : public Server {
   const uint64_t run_ = Random64() | 1;
   Identity identity_;
   std::vector<std::string> addresses_;
+  bool tls_ = false;
   bool standing_ = false;
   bool joined_ = false;
   std::atomic<bool> stopping_ = false;

@@ -43,7 +43,7 @@ std::unique_ptr<client::Descriptor> TryBorrow(const FileHandle& handle) {
 BackingId TryPassthrough(Session& session, FileHandle& handle, const KnownNode& known,
                          uint64_t size) {
   BackingId offered = 0;
-  if (known.backing == 0 && size >= kMinBorrowedBytes) {
+  if (session.borrows && known.backing == 0 && size >= kMinBorrowedBytes) {
     handle.descriptor = TryBorrow(handle);
     if (handle.descriptor && known.plain_handles == 0 &&
         !session.refusals.AwaitsWriter(handle.ino)) {

@@ -9,14 +9,15 @@ namespace {
 
 // Returns whether the worker is no longer needed.
 Result<bool> CopyAway(cluster::View& view, cluster::FanOut& fan_out, const cluster::Map& map,
-                      const Inventory& inventory, WorkerId worker) {
+                      const Inventory& inventory, const NeedTest& is_needed, WorkerId worker) {
   std::vector<cluster::DirtyStripe> stripes;
   bool possible = true;
   for (const Inventory::Copy& copy : inventory.copies()) {
     if (copy.worker != worker) continue;
     const BlobId blob = WholeOf(copy.id);
-    const uint32_t copies = map.CopiesOf(blob);
-    if (map.serving_workers() < copies) {
+    // A writer that commits more of it counts the copies again.
+    const auto copies = std::min<uint32_t>(map.CopiesOf(blob), map.serving_workers());
+    if (copies == 0 || (copies < map.CopiesOf(blob) && is_needed(blob))) {
       possible = false;
       continue;
     }
@@ -37,13 +38,13 @@ Result<bool> CopyAway(cluster::View& view, cluster::FanOut& fan_out, const clust
 }  // namespace
 
 Result<bool> AdvanceDrains(cluster::View& view, cluster::FanOut& fan_out, const cluster::Map& map,
-                           const Inventory& inventory) {
+                           const Inventory& inventory, const NeedTest& is_needed) {
   std::vector<const pb::Worker*> emptied;
   bool finished = true;
   for (const pb::Worker& worker : map.message().workers()) {
     if (worker.drain() != pb::Worker::DRAINING) continue;
     if (inventory.closed().contains(worker.id()) &&
-        PCACHE_TRY(CopyAway(view, fan_out, map, inventory, worker.id()))) {
+        PCACHE_TRY(CopyAway(view, fan_out, map, inventory, is_needed, worker.id()))) {
       emptied.push_back(&worker);
     } else {
       finished = false;

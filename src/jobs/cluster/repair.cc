@@ -46,6 +46,7 @@ class RepairPass {
       } else {
         LogDebug("listing the dirty files of {}: {}", link.path(), dirty.error().message);
         report_.clear_began_ns();
+        listed_all_ = false;
         in_trouble_ = true;
       }
     }
@@ -55,9 +56,13 @@ class RepairPass {
   }
 
   Status Mend() {
+    std::set<BlobId> needed;
     for (const auto& [link, dirty] : links_) {
       for (const DirtyFiles::File& file : dirty.files) {
-        for (const DirtyFiles::Need& need : file.needs) Assess(link, file, need);
+        for (const DirtyFiles::Need& need : file.needs) {
+          Assess(link, file, need);
+          needed.insert(need.blob);
+        }
       }
     }
     if (!wanting_.empty()) PCACHE_TRY(Copy());
@@ -68,7 +73,8 @@ class RepairPass {
         in_trouble_ = true;
       }
     }
-    in_trouble_ |= !PCACHE_TRY(AdvanceDrains(view_, fan_out_, *map_, inventory_));
+    const auto is_needed = [&](BlobId blob) { return !listed_all_ || needed.contains(blob); };
+    in_trouble_ |= !PCACHE_TRY(AdvanceDrains(view_, fan_out_, *map_, inventory_, is_needed));
     return {};
   }
 
@@ -183,6 +189,7 @@ class RepairPass {
   const Repair::Unseen& unseen_before_;
 
   std::map<LinkId, DirtyFiles> links_;
+  bool listed_all_ = true;
   std::shared_ptr<const cluster::Map> map_;
   Inventory inventory_;
 

@@ -93,6 +93,7 @@ Outcome SourceLost(const pb::Work& work) {
 void SyncDirtyBytes(client::LinkClient& client, const pb::Content& content) {
   pb::FlushBlobsRequest flush;
   flush.set_durable(true);
+  flush.set_impatient(true);
   for (const BlobId blob : rpc::DirtyBlobs(content)) flush.add_ids(blob.bytes());
   if (!flush.ids().empty()) std::ignore = client.worker().Call(rpc::kFlushBlobs, flush);
 }

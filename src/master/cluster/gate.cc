@@ -65,7 +65,7 @@ class Gate {
  private:
   using Refs = std::initializer_list<const pb::NodeRef*>;
 
-  Result<pb::OpenLeaseReply> OpenLease(const pb::Empty& request) {
+  Result<pb::OpenLeaseReply> OpenLease(const pb::OpenLeaseRequest& request) {
     pb::OpenLeaseReply reply = PCACHE_TRY(link_.Call(rpc::kOpenLease, request));
     PCACHE_TRY(Transact(context_, [&](Tree& tree) -> Status {
       PCACHE_TRY(CheckLease(tree.txn(), reply.lease()));

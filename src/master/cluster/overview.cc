@@ -28,7 +28,7 @@ void MergeStatus(pb::MasterStatus& all, const pb::MasterStatus& one, const pb::K
     if (visible(path) || IsAtOrUnder(key->path(), path)) all.add_cache_only(path);
   }
   if (key != nullptr) return;
-  all.set_leases(all.leases() + one.leases());
+  all.set_mount_leases(all.mount_leases() + one.mount_leases());
   all.set_store_bytes(all.store_bytes() + one.store_bytes());
   all.set_folded_entries(all.folded_entries() + one.folded_entries());
   all.set_rows(all.rows() + one.rows());

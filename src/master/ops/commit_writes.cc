@@ -75,6 +75,10 @@ Result<pb::NodeReply> CommitWrites(Context& context, const pb::CommitWritesReque
         Child file = PCACHE_TRY(tree.Load(request.node(), Freshness::kAny));
         pb::Inode& inode = file.inode;
         if (!IsFile(inode)) return Fail(Code::kInvalid, "'{}' is not a regular file", file.name);
+        if (request.writing_since() != 0 &&
+            request.writing_since() < inode.rolled_back_revision()) {
+          return Fail(Code::kStale, "every copy of what was written to '{}' is gone", file.name);
+        }
         if (changes) PCACHE_TRY(Apply(tree, file, request));
         // Even if another writer's unsynced commit has slipped in: a rollback would undo this
         // fsync.

@@ -29,10 +29,13 @@ Result<pb::MasterStatus> GetStatus(Context& context, const pb::MasterStatusReque
   pb::MasterStatus status;
   *status.mutable_link() = context.link;
   status.set_revision(txn.revision());
-  PCACHE_TRY(txn.ForEach(keys::Of(keys::Table::kLease), [&](const store::Record&) -> Result<bool> {
-    status.set_leases(status.leases() + 1);
-    return true;
-  }));
+  PCACHE_TRY(txn.ForEach(
+      keys::Of(keys::Table::kLeaseState), [&](const store::Record& lease) -> Result<bool> {
+        if (PCACHE_TRY(Parse<pb::LeaseState>(lease.key, lease.value)).of_mount()) {
+          status.set_mount_leases(status.mount_leases() + 1);
+        }
+        return true;
+      }));
   if (const auto policy = PCACHE_TRY(txn.Get<pb::Policy>(keys::Policy(context.link.id())))) {
     for (const std::string& key : policy->cache_only()) status.add_cache_only(PathOfKey(key));
   }

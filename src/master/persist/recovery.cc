@@ -19,6 +19,7 @@ Status RollBack(Tree& tree, pb::Inode& file) {
   file.mutable_content()->clear_inherited();
   file.clear_fallback();
   file.clear_unsynced();
+  file.set_rolled_back_revision(tree.txn().revision() + 1);
   PCACHE_TRY(tree.PutInode(file));
   for (const pb::Name& name : file.names()) {
     if (const auto row = PCACHE_TRY(tree.FindRow(name.parent(), name.name()))) {
@@ -29,7 +30,9 @@ Status RollBack(Tree& tree, pb::Inode& file) {
 }
 
 // An empty file in its place would be uploaded, and taken for the real one.
-Status RemoveEveryName(Tree& tree, const pb::Inode& file) {
+Status RemoveEveryName(Tree& tree, pb::Inode& file) {
+  file.set_rolled_back_revision(tree.txn().revision() + 1);
+  PCACHE_TRY(tree.PutInode(file));
   for (const pb::Name& name : file.names()) {
     if (auto child = PCACHE_TRY(tree.FindRow(name.parent(), name.name()))) {
       PCACHE_TRY(RemoveName(tree, PCACHE_TRY(tree.LoadDirectory(name.parent())), *child));

@@ -140,6 +140,7 @@ Status StripeKeeper::Flush(std::span<const BlobId> ids, bool durable) {
   pb::FlushBlobsRequest request;
   for (const BlobId id : ids) request.add_ids(id.bytes());
   request.set_durable(durable);
+  request.set_impatient(true);
   PCACHE_TRY(local_.Call(rpc::kFlushBlobs, request));
   return {};
 }

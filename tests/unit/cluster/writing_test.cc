@@ -210,6 +210,36 @@ TEST_F(Writing, OnceEveryWorkerHasAnsweredWhatIsNowhereIsRolledBackOrNamed) {
   EXPECT_TRUE(FailsWith(user.Read("/d/synced"), Code::kIo));
 }
 
+TEST_F(Writing, AWriterDoesNotGoOnFromWhereItsFileWasRolledBack) {
+  Start(2);
+  const ClusterUser user = cluster_.NewUser(0);
+  const ClusterUser other = cluster_.NewUser(1);
+  Must(user.Write("/d/rewritten", "old"));
+  ASSERT_TRUE(user.Persist());
+  const std::array files = {
+      Must(user.client->Open(user.Ref("/d/rewritten"), client::Access::kReadWrite)),
+      Must(user.Create("/d/created"))};
+  for (const auto& file : files) Must(file->Write(0, AsBytes(RandomBytes(kStripeBytes, 1))));
+  for (const char* path : {"/d/rewritten", "/d/created"}) {
+    ASSERT_TRUE(ComesTrue([&] { return other.Read(path).value_or("").size() == kStripeBytes; }));
+  }
+  for (const int worker : {0, 1}) cluster_.StopWorker(worker);
+  for (const int worker : {0, 1}) cluster_.WipeWorker(worker);
+  for (const int worker : {0, 1}) cluster_.StartWorker(worker);
+  ASSERT_TRUE(ComesTrue([&] {
+    return other.Read("/d/rewritten") == "old" && Is(other.Read("/d/created"), Code::kNotFound);
+  }));
+
+  for (const auto& file : files) Must(file->Write(kStripeBytes, AsBytes("tail")));
+  EXPECT_TRUE(FailsWith(files[0]->Flush(), Code::kStale));
+  EXPECT_TRUE(FailsWith(files[1]->Flush(), Code::kIo));
+  EXPECT_EQ(Must(other.Read("/d/rewritten")), "old");
+  const auto again = Must(user.client->Open(user.Ref("/d/rewritten"), client::Access::kReadWrite));
+  Must(again->Write(0, AsBytes("again")));
+  Must(again->Flush());
+  EXPECT_EQ(Must(other.Read("/d/rewritten")), "again");
+}
+
 TEST_F(Writing, ADrainCopiesAwayWhatIsNotYetCommittedToo) {
   Start(2, 1);
   const ClusterUser user = cluster_.NewUser(0);
@@ -234,6 +264,22 @@ TEST_F(Writing, WithTooFewOthersADrainEndsOnlyOnceAllIsPersisted) {
   EXPECT_FALSE(IsDrained(0));
   ASSERT_TRUE(user.Persist());
   EXPECT_TRUE(ComesTrue([&] { return IsDrained(0); }));
+}
+
+TEST_F(Writing, APersistedFileThatIsStillOpenDoesNotHoldUpADrain) {
+  Start(2);
+  const ClusterUser user = cluster_.NewUser(0);
+  const auto log = Must(user.Create("/d/log"));
+  Must(log->Write(0, AsBytes("one")));
+  Must(log->Sync());
+  ASSERT_TRUE(user.Persist());
+  Drain(0);
+  ASSERT_TRUE(ComesTrue([&] { return IsDrained(0); }));
+
+  cluster_.StopWorker(0);
+  Must(log->Write(3, AsBytes("two")));
+  Must(log->Flush());
+  EXPECT_EQ(InOrigin("/d/log"), "onetwo");
 }
 
 TEST_F(Writing, AHalfWrittenBlobLastsAsLongAsItsLeaseEvenAcrossARestart) {
