@@ -157,9 +157,10 @@ def tcp_rate(sender: Host, receiver: Host, original: Path, size: int) -> float:
 
 def peer_read(rig: Rig) -> Figures:
     part = rig.data.large
-    with rig.cluster(workers=1) as cluster:
+    # On one host, a client would reach the worker by its Unix socket.
+    with rig.cluster(workers=1, namespaces=True) as cluster:
         rig.link_warm(cluster, part)
-        ends = cluster.workers[0].host, cluster.network.switch
+        ends = cluster.network.switch, cluster.network.switch
         raw = partial(tcp_rate, *ends, rig.local_copy(part) / LARGE_NAME, part.file_bytes)
         ours = partial(rig.read_without_cache, cluster, part, 1)
         for name, measure in ((LOOPBACK, raw), (PCACHE, ours)):
@@ -185,9 +186,8 @@ def two_copies(rig: Rig) -> Figures:
         os.sync()
         stalls = [workloads.checkpoint(Path(local, f"{copy}.bin"), original) for copy in (1, 2)]
         yield "two-copies", TWO_ON_EXT4, sum(stalls)
-    with rig.cluster(workers=2) as cluster:
-        url = f"s3://{BUCKET}/written-{cluster.home.name}"
-        cluster.link("/new", url, "--copies", 2, endpoint=rig.origin.endpoint)
+    with rig.cluster(workers=2, namespaces=True) as cluster:
+        link_new_directory(cluster, "--copies", 2)
         here, there = (cluster.mount(worker, "/new") for worker in cluster.workers)
         seconds = workloads.checkpoint(here / LARGE_NAME, original)
         workloads.verify(there / LARGE_NAME, original)
@@ -223,6 +223,7 @@ def scaled_writes(workers: int, rig: Rig) -> Figures:
         yield f"writes-{workers}", LINEAR, cap_links(rig, cluster)
         seconds = rig.data.sizes.load_seconds
         loads = writers(cluster, cluster.workers, WRITERS_A_WORKER, seconds, file_bytes)
+        workloads.touch_free_memory(int(2 * workers * seconds * LINK_BYTES_PER_SECOND))
         yield f"writes-{workers}", PCACHE, rig.run_loads(cluster, loads) * file_bytes / MB
 
 

@@ -54,6 +54,7 @@ def large_file(system: System, data: Data) -> Figures:
                 workloads.drop_pages(path)
             return read(path, original).rate / GB
 
+        workloads.touch_free_memory(3 * data.large.file_bytes)
         cold = workloads.read_large(path, original)
         workloads.verify(path, original)
         os.sync()
@@ -68,6 +69,7 @@ def cold_map(system: System, data: Data) -> Figures:
     original = prepare(system, data, data.large) / LARGE_NAME
     with system.mount(data.large.prefix) as mount:
         path = mount.path / LARGE_NAME
+        workloads.touch_free_memory(3 * data.large.file_bytes)
         progress = workloads.load_mapped(path, original, data.sizes.cap_seconds)
         if progress.done == data.large.file_bytes:
             workloads.verify(path, original)
@@ -78,6 +80,7 @@ def cold_walk(system: System, data: Data) -> Figures:
     prepare(system, data, data.small)
     files, cap = len(data.small.names), data.sizes.cap_seconds
     with system.mount(data.small.prefix) as mount:
+        workloads.touch_free_memory(data.large.file_bytes // 2)
         progress = workloads.walk(mount.path, data.small.file_bytes, cap)
         if progress.done != files and progress.seconds < cap:
             raise workloads.WrongBytesError(f"the walk found {progress.done} of {files} files")

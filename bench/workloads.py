@@ -43,6 +43,20 @@ def shuffled(names: Iterable[str], seed: int) -> list[str]:
     return order
 
 
+def touch_free_memory(size: int) -> None:
+    """Call it just before work that fills page caches.
+
+    A virtual machine may give free pages back to its host within seconds, and then pays more for
+    each new one than any of the systems spends on it.
+    """
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        # The second pass is quick, and brings back what went during the first.
+        for _ in range(2):
+            memory.madvise(mmap.MADV_DONTNEED)
+            memory[:: mmap.PAGESIZE] = bytes(len(range(0, size, mmap.PAGESIZE)))
+
+
 def drop_pages(path: Path) -> None:
     with path.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -168,6 +182,7 @@ def checkpoint(path: Path, original: Path) -> float:
         mmap.mmap(source.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ) as state,
         memoryview(state) as view,
     ):
+        touch_free_memory(5 * len(view) // 2)
         start = perf_counter()
         with partial.open("wb") as file:
             for offset in range(0, len(view), WRITE_BYTES):

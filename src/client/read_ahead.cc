@@ -36,11 +36,13 @@ std::optional<ByteRange> ReadAhead::Observe(ByteRange read, uint64_t file_size) 
   stream.bytes += read.length;
   stream.next = std::max(stream.next, read.end());
 
-  const uint64_t window = WindowOf(stream);
+  window_ = WindowOf(stream);
   const uint64_t from = std::max(stream.fetched_until, read.offset);
-  const uint64_t until = std::min(stream.next + window, file_size);
-  if (window == 0 || until <= from) return std::nullopt;
-  if (until < file_size && until - from < std::min(window / 2, kMinTopUp)) return std::nullopt;
+  // A top-up that ended within a request would split it in two.
+  const uint64_t step = window_ >= 4 * kMinTopUp ? kMinTopUp : 1;
+  const uint64_t until = std::min(RoundDown(stream.next + window_, step), file_size);
+  if (window_ == 0 || until <= from) return std::nullopt;
+  if (until < file_size && until - from < std::min(window_ / 2, kMinTopUp)) return std::nullopt;
   stream.fetched_until = until;
   return ByteRange{from, until - from};
 }

@@ -16,6 +16,8 @@ class ReadAhead {
 
   // Call it before the read. What it returns may overlap `read`.
   [[nodiscard]] std::optional<ByteRange> Observe(ByteRange read, uint64_t file_size);
+  // How far ahead of the last read its stream is fetched.
+  [[nodiscard]] uint64_t window() const { return window_; }
 
  private:
   struct Stream {
@@ -35,6 +37,7 @@ class ReadAhead {
 
   const uint64_t max_bytes_;
   std::vector<Stream> streams_;
+  uint64_t window_ = 0;
   uint64_t reads_ = 0;
   uint64_t bytes_read_ = 0;
   uint64_t forgotten_waste_ = 0;    // Fetched for streams that were dropped, and never read.

@@ -35,6 +35,7 @@ Reader::Plan Reader::Prepare(const Layout& layout, ByteRange range) {
   const std::scoped_lock lock(mutex_);
   plan.first = !std::exchange(used_, true);
   if (const auto ahead = read_ahead_.Observe(range, layout.size)) {
+    plan.ahead.set_window(read_ahead_.window());
     for (const Extent& extent : layout.extents.Slice(*ahead)) {
       if (!extent.dirty && (prefer_base_ || IsInBase(extent, plan.base))) {
         AddFetchRange(plan.ahead, plan.base, extent.range());

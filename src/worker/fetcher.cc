@@ -240,7 +240,8 @@ Status Fetcher::ReadDirect(const Source& source, uint64_t offset, ByteBuffer out
 void Fetcher::Push(Queue& queue, const Wanted& wanted, std::shared_ptr<WarmJob> job) {
   const ByteRange& range = wanted.range;
   const uint64_t request_bytes =
-      std::clamp(range.length / kRequestsPerRange, kMinRequestBytes, kMaxRequestBytes);
+      std::clamp(std::max(range.length, wanted.window) / kRequestsPerRange, kMinRequestBytes,
+                 kMaxRequestBytes);
   if (&queue == &read_ahead_ && wanted.source->size >= kLargeBlobBytes) {
     // Streams take turns, so one reader's successive ranges must be one stream to stay in order.
     for (Stream& stream : queue) {

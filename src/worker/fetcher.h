@@ -21,7 +21,8 @@ class Fetcher {
  public:
   struct Wanted {
     SourcePtr source;
-    ByteRange range;  // Within the object.
+    ByteRange range;      // Within the object.
+    uint64_t window = 0;  // As in FetchBlobsRequest.
   };
 
   Fetcher(Cache& cache, std::shared_ptr<Supplier> supplier, uint64_t memory_bytes);

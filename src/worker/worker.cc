@@ -79,7 +79,8 @@ class Service final : public Local {
       const uint64_t size = fetcher_.CanFetch(id, blob) ? blob.size() : 0;
       const uint64_t offset = std::min(range.offset(), size);
       ranges.push_back({std::make_shared<const Source>(SourceOf(id, blob, request.reach())),
-                        {offset, std::min(range.length(), size - offset)}});
+                        {offset, std::min(range.length(), size - offset)},
+                        request.window()});
     }
     size_t accepted = ranges.size();
     switch (request.purpose()) {

@@ -124,6 +124,17 @@ def test_a_thousand_open_files_stay_within_the_memory_budget(mount, origin):
     assert fs.memory_bytes("VmHWM") <= 512 * MIB * 1.2
 
 
+def test_a_long_read_is_fetched_in_large_requests(mount, bucket, proxy):
+    data = content(64 * MIB) * 4
+    bucket.put("model", data)
+    # The window grows with the cache.
+    with (mount("--cache-size", "8G") / "model").open("rb", buffering=0) as file:
+        for offset in range(0, len(data), MIB):
+            assert file.read(MIB) == data[offset : offset + MIB]
+    assert proxy.bytes_downloaded("model") == len(data)
+    assert len(proxy.requests("get", key="model")) < 100
+
+
 def test_eight_threads_faulting_a_mapped_model_are_read_ahead_of(mount, bucket, proxy):
     region = 16 * MIB
     model = content(8 * region)

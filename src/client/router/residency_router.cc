@@ -67,6 +67,8 @@ Status OnWorker(WorkerId worker, Result<Reply> reply) {
 std::vector<FetchShare> ShareOut(const cluster::Map& map, const pb::FetchBlobsRequest& request,
                                  size_t replicas, const std::function<bool(WorkerId)>& avoid) {
   std::vector<FetchShare> shares;
+  uint64_t window = request.window();
+  for (const auto& range : request.ranges()) window = std::max(window, range.length());
   std::map<WorkerId, size_t> open;
   const auto share_of = [&](WorkerId worker) -> FetchShare& {
     const auto found = open.find(worker);
@@ -77,6 +79,7 @@ std::vector<FetchShare> ShareOut(const cluster::Map& map, const pb::FetchBlobsRe
     FetchShare& share = shares.emplace_back(worker);
     share.request.set_purpose(request.purpose());
     share.request.set_replicas(request.replicas());
+    share.request.set_window(window);
     share.request.set_reach(pb::UPSTREAM);
     return share;
   };
