@@ -18,6 +18,10 @@ namespace {
 // How many silences one connection may last while others to the same peer are moving.
 constexpr int kSilencesOfAStall = 8;
 
+// A reader that lacks at least the first is woken for no less, up to the second.
+constexpr size_t kMinBulkBytes = 96 * kKiB;
+constexpr size_t kMaxBulkBytes = 256 * kKiB;
+
 struct alignas(cmsghdr) DescriptorSpace {
   std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
 };
@@ -45,6 +49,11 @@ Status AwaitRetry(int error_number, int socket, int16_t events, const Patience& 
   if (error_number == EAGAIN || error_number == EINTR) return AwaitSocket(socket, events, patience);
   return Fail(Code::kUnreachable, "{}",
               FailErrno(error_number, events == POLLIN ? "receive" : "send").error().message);
+}
+
+void WakeReaderAt(int socket, size_t bytes) {
+  const int mark = static_cast<int>(bytes);
+  setsockopt(socket, SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof(mark));
 }
 
 iovec IovecOf(ByteView bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
@@ -180,7 +189,12 @@ Result<size_t> Stream::ReceiveRaw(std::span<iovec> pieces) {
       if (patience_.arrivals != nullptr) ++*patience_.arrivals;
       return received;
     }
-    PCACHE_TRY(AwaitRetry(errno, socket(), POLLIN, patience_));
+    const int error_number = errno;
+    // Under TLS the first piece is only room, which the peer need not fill.
+    const bool bulk = is_tcp_ && !tls_ && pieces[0].iov_len >= kMinBulkBytes;
+    if (bulk) WakeReaderAt(socket(), std::min(pieces[0].iov_len, kMaxBulkBytes));
+    PCACHE_TRY(AwaitRetry(error_number, socket(), POLLIN, patience_));
+    if (bulk) WakeReaderAt(socket(), 1);
   }
 }
 

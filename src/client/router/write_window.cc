@@ -10,6 +10,7 @@ namespace {
 
 constexpr uint64_t kMaxParcelBytes = kMiB;
 constexpr size_t kMaxStripeSenders = 16;
+constexpr size_t kMaxSpareParcels = 8;
 
 }  // namespace
 
@@ -69,8 +70,13 @@ Status WriteWindow::AddToStripe(Lock& lock, BlobId id, const BlobPtr& blob, Byte
   }));
   used_bytes_ += bytes.size();
   if (bytes.size() >= kMinParcelBytes) {
+    std::string parcel;
+    if (bytes.size() == kMaxParcelBytes && !spares_.empty()) {
+      parcel = std::move(spares_.back());
+      spares_.pop_back();
+    }
     lock.unlock();
-    std::string parcel(AsText(bytes));
+    parcel.assign(AsText(bytes));
     lock.lock();
     stripe.parcels.push_back(std::move(parcel));
   } else if (stripe.parcels.empty() || stripe.parcels.back().size() >= kMinParcelBytes) {
@@ -108,8 +114,9 @@ void WriteWindow::Send(Blob& blob, Stripe& stripe) {
                                     blob.home_length >= blob.length ? home_ : 0, blob.grant};
     lock.unlock();
     Status sent = stripe.chain.Send(parcel, patience_);
-    std::string().swap(bytes);
     lock.lock();
+    if (size == kMaxParcelBytes && spares_.size() < kMaxSpareParcels)
+      spares_.push_back(std::move(bytes));
     used_bytes_ -= size;
     if (sent) {
       stripe.sent += size;

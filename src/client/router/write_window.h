@@ -67,9 +67,11 @@ class WriteWindow {
   const uint64_t capacity_bytes_;
   const Duration patience_;
 
-  std::mutex mutex_;  // Guards the next two, and all that is in the blobs. Never held over a call.
+  std::mutex
+      mutex_;  // Guards the next three, and all that is in the blobs. Never held over a call.
   std::unordered_map<BlobId, BlobPtr> blobs_;
   uint64_t used_bytes_ = 0;
+  std::vector<std::string> spares_;  // Of sent parcels: a new one faults in every page.
   std::condition_variable progressed_;
 
   ChainTraffic traffic_;
