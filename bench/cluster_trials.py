@@ -279,16 +279,16 @@ def compacted_bytes(cluster: Cluster) -> int:
 
 
 def million_files(rig: Rig) -> Figures:
-    batches = 10
-    each = rig.data.sizes.persisted_files // batches // CLIENTS
-    files = each * CLIENTS * batches
-    with rig.cluster(workers=2, etcd=1) as cluster:
+    batches, workers = 10, 2
+    each = rig.data.sizes.persisted_files // batches // workers
+    files = each * workers * batches
+    with rig.cluster(workers, etcd=1) as cluster:
         origin = link_new_directory(cluster)
         mount = cluster.mount(None, "/new", deadline=batches * PERSIST_SECONDS)
-        homes = cluster.workers * (CLIENTS // 2)
         for batch in map(str, range(batches)):
             (mount / batch).mkdir()
-            loads = writers(cluster, homes, 1, NO_LIMIT, TINY_FILE_BYTES, each, f"/new/{batch}")
+            what = TINY_FILE_BYTES, each, f"/new/{batch}"
+            loads = writers(cluster, cluster.workers, CLIENTS, NO_LIMIT, *what)
             rig.run_loads(cluster, loads)
             for command in ("persist", "refresh"):
                 cluster.run(command, f"pcache:///new/{batch}", timeout=PERSIST_SECONDS)
