@@ -59,6 +59,12 @@ class Origin:
         subprocess.run([*copy, *fast, *rclone_flags(self._server.endpoint)], check=True)
         self._published.add(part.prefix)
 
+    def recall(self, prefix: str) -> None:
+        """Lists it, so that the first system to do so does not pay for MinIO's cold caches."""
+        pages = self._server.client.get_paginator("list_objects_v2")
+        for _ in pages.paginate(Bucket=BUCKET, Prefix=f"{prefix}/"):
+            pass
+
     def has_published(self, prefix: str) -> bool:
         return prefix in self._published
 

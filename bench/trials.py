@@ -78,6 +78,7 @@ def cold_map(system: System, data: Data) -> Figures:
 
 def cold_walk(system: System, data: Data) -> Figures:
     prepare(system, data, data.small)
+    system.origin.recall(data.small.prefix)
     files, cap = len(data.small.names), data.sizes.cap_seconds
     with system.mount(data.small.prefix) as mount:
         workloads.touch_free_memory(data.large.file_bytes // 2)

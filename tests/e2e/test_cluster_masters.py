@@ -132,6 +132,7 @@ def test_without_a_quorum_open_files_are_read_and_changes_wait_and_then_fail(ser
     cluster = serve("--upload-delay", "1h", workers=2, etcd=3)
     a, b = (cluster.mount(worker, "/data") for worker in cluster.workers)
     write_synced(a / "dirty", dirty)
+    cluster.let_map_spread()  # A worker cannot fetch for a link that it has not heard of.
     with (b / "cold").open("rb", 0) as cold_file, (b / "dirty").open("rb", 0) as dirty_file:
         for member in cluster.etcd.members[:2]:
             member.kill()

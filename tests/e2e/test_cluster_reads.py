@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,15 +18,14 @@ from support import (
 )
 
 MODEL_BYTES = 12 * STRIPE
-# Workers ask for the map twice a second. Until they agree on it, two may fetch the same stripe.
-MAP_SPREADS_SECONDS = 1.5
 
 
 @pytest.fixture
 def serve(serve):
     def settled(*flags, **options):
         cluster = serve(*flags, **options)
-        time.sleep(MAP_SPREADS_SECONDS)
+        # Until workers agree on the map, two may fetch the same stripe.
+        cluster.let_map_spread()
         return cluster
 
     return settled
@@ -188,7 +186,7 @@ def test_a_new_worker_takes_only_its_share(serve, proxy, samples):
 
     proxy.forget()
     newcomer = cluster.add_worker()
-    time.sleep(MAP_SPREADS_SECONDS)
+    cluster.let_map_spread()
     cluster.run("warm", "pcache:///data")
     assert read_tree(cluster.mount(None, "/data").path) == samples
     assert {worker: worker.counter("fetched_bytes") for worker in fetched} == fetched

@@ -299,6 +299,10 @@ class Cluster:
 
         return wait_until(find, "a leader")
 
+    def let_map_spread(self) -> None:
+        """Servers and mounts ask for the map twice a second."""
+        time.sleep(1.5)
+
     def wait_for_state(self, worker: Server, state: str, timeout: float = 60) -> None:
         wait_until(lambda: worker.report()["state"] == state, f"{worker} to be {state}", timeout)
 
