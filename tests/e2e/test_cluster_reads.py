@@ -51,20 +51,23 @@ def read_at_once(mounts, name):
         return list(pool.map(lambda mount: read_afresh(mount / name), mounts))
 
 
-def test_cold_nodes_fetch_one_copy_of_a_model_and_share_the_serving(serve, proxy, model):
+def test_cold_nodes_fetch_one_copy_of_a_model_and_share_the_serving(serve, bucket, proxy):
+    # With this many stripes, chance gives one worker 60% of them in three runs of 100,000.
+    model = b"".join(content(STRIPE, number) for number in range(32))
+    bucket.put("model", model)
     cluster = serve(workers=4)
     mounts = [cluster.mount(worker, "/data") for worker in cluster.workers]
     assert all(data == model for data in read_at_once(mounts, "model"))
-    assert MODEL_BYTES <= proxy.bytes_downloaded() <= 1.1 * MODEL_BYTES
+    assert len(model) <= proxy.bytes_downloaded() <= 1.05 * len(model)
     served = cluster.counters("served_bytes").values()
-    assert max(served) < 0.85 * sum(served)
+    assert max(served) < 0.6 * sum(served)
 
     # A new node, and the heirs of a dead one, may go to the origin for their share at most.
     proxy.forget()
     cluster.workers[0].kill()
     newcomer = cluster.mount(cluster.add_worker(), "/data")
     assert (newcomer / "model").read_bytes() == model
-    assert proxy.bytes_downloaded() < MODEL_BYTES
+    assert proxy.bytes_downloaded() < len(model)
 
 
 def test_a_node_with_no_cache_reads_what_the_others_hold(serve, proxy, model):
