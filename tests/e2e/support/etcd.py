@@ -35,6 +35,7 @@ class EtcdMember(Service):
             f"--initial-advertise-peer-urls={self.peer_url}",
             f"--initial-cluster={peers}",
             "--pre-vote",
+            "--snapshot-count=10000",
             "--logger=zap",
             "--log-level=error",
             *self._etcd.flags,
