@@ -22,7 +22,13 @@ pb::Traits UsualTraits(const pb::Link& link, uint32_t type) {
 bool AreUsual(const pb::Link& link, const pb::Traits& traits) {
   return (traits.mode() == UsualMode(link, S_IFREG) || traits.mode() == UsualMode(link, S_IFDIR)) &&
          traits.uid() == link.uid() && traits.gid() == link.gid() && traits.xattrs().empty() &&
-         !traits.has_mtime() && !traits.has_atime();
+         !traits.has_mtime() && !traits.has_atime() && !traits.guarded();
+}
+
+void ChooseMode(pb::Traits& traits, uint32_t mode) {
+  const uint32_t open_to_all = S_ISDIR(mode) ? 0055 : 0044;
+  traits.set_mode(mode);
+  traits.set_guarded((mode & open_to_all) != open_to_all);
 }
 
 Status CheckName(std::string_view name) {

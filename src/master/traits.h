@@ -22,6 +22,9 @@ inline bool IsRoot(const pb::Inode& inode) { return inode.ino() == inode.link();
 // Whether the origin says all of this without a sidecar.
 [[nodiscard]] bool AreUsual(const pb::Link& link, const pb::Traits& traits);
 
+// Sets a mode, with its type bits, that a user asked for.
+void ChooseMode(pb::Traits& traits, uint32_t mode);
+
 // Whether this can be one component of a path.
 [[nodiscard]] Status CheckName(std::string_view name);
 

@@ -26,6 +26,7 @@ pb::Inode NewInode(const Tree& tree, const pb::Inode& parent, const pb::Traits& 
   inode.set_ino(Random64() >> 2 | uint64_t{1} << 62);
   inode.set_link(parent.link());
   *inode.mutable_traits() = traits;
+  ChooseMode(*inode.mutable_traits(), traits.mode());
   if ((parent.traits().mode() & S_ISGID) != 0) {
     inode.mutable_traits()->set_gid(parent.traits().gid());
     if (IsDirectory(inode)) inode.mutable_traits()->set_mode(traits.mode() | S_ISGID);

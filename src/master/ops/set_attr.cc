@@ -36,7 +36,7 @@ Status ChangeXattr(pb::Traits& traits, const pb::Xattr& xattr, pb::SetAttrReques
 
 Status ChangeTraits(pb::Traits& traits, const pb::SetAttrRequest& request) {
   if (request.has_mode()) {
-    traits.set_mode((traits.mode() & S_IFMT) | (request.mode() & kPermissionBits));
+    ChooseMode(traits, (traits.mode() & S_IFMT) | (request.mode() & kPermissionBits));
   }
   if (request.has_uid()) traits.set_uid(request.uid());
   if (request.has_gid()) traits.set_gid(request.gid());
