@@ -34,6 +34,17 @@ inline constexpr Duration kCancelPollInterval = 50ms;
 // Fails with kInterrupted if cancelled first.
 [[nodiscard]] Status SleepFor(Duration duration);
 
+// Calls `ask`, which returns a Result, and gives up on it with kUnreachable after `patience`.
+template <typename Ask>
+[[nodiscard]] auto AnswerWithin(Duration patience, const Ask& ask) -> decltype(ask()) {
+  const Instant began = Now();
+  const auto overdue = [began, patience] { return Now() - began > patience; };
+  const CancelScope impatience(overdue);
+  auto answer = ask();
+  if (!Is(answer, Code::kInterrupted) || !overdue()) return answer;
+  return Fail(Code::kUnreachable, "no answer in {} s", patience / 1s);
+}
+
 // Waits until `done()`. Fails with kInterrupted if cancelled, or kUnavailable at `deadline`.
 template <typename Predicate>
 [[nodiscard]] Status WaitUntil(std::condition_variable& changed, std::unique_lock<std::mutex>& lock,

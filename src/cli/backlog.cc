@@ -15,6 +15,8 @@ namespace pcache::cli {
 namespace {
 
 constexpr size_t kMaxFailuresShown = 5;
+// To say what is left takes an answer, which may come this long after the deadline.
+constexpr Duration kLastAnswerPatience = 5s;
 
 std::string_view KindName(pb::Incident::Kind kind) {
   switch (kind) {
@@ -40,7 +42,12 @@ std::string Rooted(std::string_view path) {
 Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mount,
                                    const client::NodeRef& node, bool sparse, Instant deadline,
                                    const Stuck& stuck) {
-  pb::Backlog backlog = PCACHE_TRY(client.GetBacklog(node, {.hurry = true, .sparse = sparse}));
+  const auto ask = [&](const client::BacklogQuery& query) {
+    const auto call = [&] { return client.GetBacklog(node, query); };
+    if (deadline == Instant::max()) return call();
+    return AnswerWithin(std::max<Duration>(deadline - Now(), kLastAnswerPatience), call);
+  };
+  pb::Backlog backlog = PCACHE_TRY(ask({.hurry = true, .sparse = sparse}));
   const client::BacklogQuery same_work{.barrier = backlog.barrier()};
   uint64_t total_bytes = 0;
   std::set<std::string> failures_shown;
@@ -60,7 +67,7 @@ Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mou
     PCACHE_TRY(SleepFor(pause));
     const Instant asked = Now();
     const uint64_t operations = backlog.operations();
-    backlog = PCACHE_TRY(client.GetBacklog(node, same_work));
+    backlog = PCACHE_TRY(ask(same_work));
     if ((backlog.failing() == 0 && !stuck.untried()) || backlog.operations() < operations)
       moved = Now();
     // Counting a long backlog takes time from the uploads, so ask less often the longer it takes.
@@ -97,7 +104,9 @@ std::string Describe(const pb::Incident& incident, const MountEntry& mount) {
 }
 
 Result<std::vector<pb::Incident>> HarmUnder(client::Client& client, std::string_view path) {
-  const pb::MasterStatus status = PCACHE_TRY(client.master().Call(rpc::kMasterStatus, {}));
+  pb::MasterStatusRequest request;
+  request.set_concerning(std::string(path));
+  const pb::MasterStatus status = PCACHE_TRY(client.master().Call(rpc::kMasterStatus, request));
   std::vector<pb::Incident> harm;
   for (const pb::Incident& incident : status.incidents()) {
     if (incident.kind() != pb::Incident::HIDDEN_KEY && IsAtOrUnder(Rooted(incident.path()), path)) {

@@ -18,14 +18,9 @@ namespace pcache::cli {
 // A report is wanted most when parts are down, so none of them may hold it up for long.
 inline constexpr Duration kReportPatience = 4s;
 
-// Calls `ask`, which returns a Result, and gives up on it after kReportPatience.
 template <typename Ask>
 [[nodiscard]] auto Impatiently(const Ask& ask) -> decltype(ask()) {
-  const Instant deadline = Now() + kReportPatience;
-  const CancelScope impatience([deadline] { return Now() > deadline; });
-  auto answer = ask();
-  if (!Is(answer, Code::kInterrupted) || Now() <= deadline) return answer;
-  return Fail(Code::kUnreachable, "no answer in {} s", kReportPatience / 1s);
+  return AnswerWithin(kReportPatience, ask);
 }
 
 struct WorkerReport {

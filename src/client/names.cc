@@ -40,11 +40,12 @@ Result<Node> ConnectedClient::GetNode(const NodeRef& node) {
   // The kernel asks this in the course of reading, which must go on while no master answers.
   const auto file = files_.Find(node.ino);
   bool gave_up = false;
-  Result<Snapshot> found = [&] {
+  const Result<Snapshot> found = [&] {
     const CancelScope patience([&] { return gave_up = file && metadata_.IsOutOfTouch(); });
     return metadata_.Get(node);
   }();
-  if (found || !gave_up) return ToNode(node, PCACHE_TRY(std::move(found)));
+  if (found) return ToNode(node, *found);
+  if (!gave_up) return std::unexpected(found.error());
   return Node{node, file->attributes(), kOutOfTouchValidity};
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancel.h"
 #include "base/lru_cache.h"
 #include "base/slash_path.h"
 #include "base/text.h"
@@ -15,6 +16,7 @@ namespace {
 
 constexpr size_t kRememberedBarriers = 1024;
 constexpr int kMaxMergedBacklogItems = 100;
+constexpr Duration kListedLinkPatience = 3s;
 
 Result<Node> InLink(LinkId link, Result<Node> node) {
   if (node) node->ref.link = link;
@@ -272,10 +274,23 @@ class Namespace final : public Client {
     DirectoryPage page;
     if (entries == nullptr) return page;
     for (auto entry = entries->upper_bound(after); entry != entries->end(); ++entry) {
-      Node& node = page.nodes.emplace_back(PCACHE_TRY(GetNode(entry->second.ref)));
-      node.persisted = with_state && PCACHE_TRY(GetBacklog(node.ref, {})).items().empty();
+      page.nodes.push_back(PCACHE_TRY(DescribeJoint(entry->second.ref, with_state)));
     }
     return page;
+  }
+
+  // A link whose own store is down is still listed, so that it does not hide the others.
+  Result<Node> DescribeJoint(const NodeRef& ref, bool with_state) {
+    Result<Node> node = AnswerWithin(kListedLinkPatience, [&] { return GetNode(ref); });
+    if (Is(node, Code::kUnreachable)) {
+      Node unknown = Skeleton::Describe(ref);
+      unknown.valid_for = {};
+      unknown.persisted = false;
+      return unknown;
+    }
+    if (!node) return node;
+    node->persisted = with_state && PCACHE_TRY(GetBacklog(node->ref, {})).items().empty();
+    return node;
   }
 
   Result<pb::Backlog> BacklogOf(const NodeRef& node, const BacklogQuery& query) {

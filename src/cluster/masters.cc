@@ -75,7 +75,8 @@ Status Masters::Invoke(uint32_t method, const rpc::Message& request, rpc::Messag
         return called;
       }
       member->suspect = true;
-      causes += (causes.empty() ? "" : "; ") + called.error().message;
+      const std::string& cause = called.error().message;
+      if (!causes.contains(cause)) causes += (causes.empty() ? "" : "; ") + cause;
     }
     if (Now() - began >= options_.patience) {
       return Fail(Code::kUnreachable, "no master could answer for {} s: {}",

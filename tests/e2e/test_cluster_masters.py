@@ -171,9 +171,37 @@ def test_a_link_on_its_own_etcd_keeps_its_names_there_and_fails_alone(serve, s3_
     own.members[0].kill()
     write_synced(a / "data/f", b"the other link goes on")
     assert (b / "data/f").read_bytes() == b"the other link goes on"
+    assert sorted(os.listdir(b)) == ["data", "own"]
+    listed = cluster.run("ls", "pcache:///").stdout.splitlines()
+    assert [line.split()[-1] for line in listed] == ["data", "own"]
+    a.persist(path="data")
+    stopping = cluster.run("shutdown", "--timeout", "1s", check=False)
+    assert stopping.returncode == 1
+    assert "cannot tell what is persisted: no answer" in stopping.stderr
+    assert "the store of the link /own" in cluster.run("ls", "pcache:///own", check=False).stderr
+
     own.members[0].start()
     a.persist(path="own")
     assert other.files() == files
+    assert (b / "own").stat().st_mode & 0o777 == 0o755
+
+
+def test_a_shard_that_is_down_does_not_stop_the_repair_of_other_links(serve, s3_server):
+    cluster = serve(workers=3, etcd=1)
+    own, other = cluster.add_etcd(), Bucket(s3_server)
+    cluster.link("/own", other.url, "--store", own.url, endpoint=other.endpoint)
+    cluster.run("policy", "set", "pcache:///data", "--cache-only")
+    fs = cluster.mount(cluster.workers[0], "/data")
+    write_synced(fs / "f", content(MIB))
+
+    def holders():
+        up = (each for each in cluster.worker_list() if "cache" in each)
+        return {each["id"] for each in up if each["cache"]["dirty_bytes"] >= MIB}
+
+    [lost] = [worker for worker in cluster.workers[1:] if worker.id in holders()]
+    own.members[0].kill()
+    lost.kill()
+    wait_until(lambda: len(holders() - {lost.id}) == 2, "another copy", 60)
 
 
 def test_etcd_with_tls_and_a_password(new_cluster, bucket):

@@ -32,7 +32,9 @@ Status RunPolicySet(const Arguments& arguments) {
 Status RunPolicyRm(const Arguments& arguments) {
   const auto session = PCACHE_TRY(Session::Open(arguments, arguments.operands));
   const std::string path = PCACHE_TRY(session->PathOf(arguments.operands.front()));
-  const pb::MasterStatus status = PCACHE_TRY(session->master().Call(rpc::kMasterStatus, {}));
+  pb::MasterStatusRequest request;
+  request.set_concerning(path);
+  const pb::MasterStatus status = PCACHE_TRY(session->master().Call(rpc::kMasterStatus, request));
   if (std::ranges::count(status.cache_only(), path) == 0) {
     return Fail(Code::kNotFound, "{} has no policy of its own; see 'pcache policy ls'",
                 session->Display(path));

@@ -122,7 +122,13 @@ class Shutdown {
 
   // One link's own etcd may be down while the rest can still be stopped.
   Result<pb::Backlog> OrNothingIfForced(Result<pb::Backlog> backlog) {
-    if (!force_ || !Is(backlog, Code::kUnreachable)) return backlog;
+    if (!Is(backlog, Code::kUnreachable)) return backlog;
+    if (!force_) {
+      return Fail(Code::kUnreachable,
+                  "cannot tell what is persisted: {}. The cluster is still running; see 'pcache "
+                  "status', or add --force",
+                  backlog.error().message);
+    }
     Warn("cannot tell what is persisted: {}", backlog.error().message);
     incomplete_ = true;
     return pb::Backlog();
@@ -132,10 +138,11 @@ class Shutdown {
     for (const std::string& item : Itemise(left, session_.mount())) Warn("not persisted: {}", item);
     incomplete_ = true;
     if (force_) return {};
-    return Fail(Code::kUnavailable,
-                "{} not in the origin, so the cluster is still running. Deal with that and run "
-                "this again, or add --force to leave it on the workers' disks",
-                Summarise(left));
+    return Fail(
+        Code::kUnavailable,
+        "the origin still lacks {}, so the cluster is still running. Deal with that and run "
+        "this again, or add --force to leave it on the workers' disks",
+        Summarise(left));
   }
 
   void NameWhatStaysBehind(const pb::MasterStatus& status) {

@@ -12,6 +12,7 @@
 #include "jobs/cluster/drain.h"
 #include "jobs/cluster/inventory.h"
 #include "rpc/cluster_methods.h"
+#include "rpc/master_methods.h"
 #include "rpc/upkeep_methods.h"
 #include "rpc/worker_methods.h"
 
@@ -27,6 +28,8 @@ constexpr Duration kPassPauseAtEase = 5s;
 constexpr int kRestPerListing = 10;
 // A worker that restarts, or is late to start, raises no alarm.
 constexpr Duration kLossGrace = 20s;
+// A link whose own store is down must not hold up the repair of the others.
+constexpr Duration kOwnStorePatience = 3s;
 
 // Compares what files need with what workers hold, once.
 class RepairPass {
@@ -40,10 +43,11 @@ class RepairPass {
     report_.set_began_ns(SystemClock().NowNs());
     const auto links = PCACHE_TRY(view_.Refresh());
     for (const pb::Link& link : links->message().links()) {
-      cluster::LinkChannel master(view_.master(), link.id());
-      if (auto dirty = ListDirtyFiles(master)) {
+      const Instant began = Now();
+      if (auto dirty = ListLink(link)) {
         links_[link.id()] = *std::move(dirty);
       } else {
+        time_lost_ += Now() - began;
         LogDebug("listing the dirty files of {}: {}", link.path(), dirty.error().message);
         report_.clear_began_ns();
         listed_all_ = false;
@@ -82,9 +86,21 @@ class RepairPass {
     return in_trouble_ || report_.stripes_short_of_copies() > 0;
   }
   [[nodiscard]] const Repair::Unseen& unseen() const { return unseen_; }
+  // Spent waiting for links that could not be listed.
+  [[nodiscard]] Duration time_lost() const { return time_lost_; }
 
  private:
   enum class Loss : uint8_t { kNone, kMissing, kDamaged };
+
+  Result<DirtyFiles> ListLink(const pb::Link& link) {
+    cluster::LinkChannel master(view_.master(), link.id());
+    if (!link.store().empty()) {
+      pb::NodeRef root;
+      root.set_ino(link.id());
+      PCACHE_TRY(AnswerWithin(kOwnStorePatience, [&] { return master.Call(rpc::kGetNode, root); }));
+    }
+    return ListDirtyFiles(master);
+  }
 
   void Assess(LinkId link, const DirtyFiles::File& file, const DirtyFiles::Need& need) {
     const uint32_t length = std::max(need.content_length, need.fallback_length);
@@ -190,6 +206,7 @@ class RepairPass {
 
   std::map<LinkId, DirtyFiles> links_;
   bool listed_all_ = true;
+  Duration time_lost_{};
   std::shared_ptr<const cluster::Map> map_;
   Inventory inventory_;
 
@@ -221,7 +238,8 @@ Duration Repair::Step() {
   const Instant began = Now();
   RepairPass pass(view_, fan_out_, unseen_);
   Status done = pass.List();
-  const Duration rest = std::min<Duration>(kRestPerListing * (Now() - began), 1min);
+  const Duration rest =
+      std::min<Duration>(kRestPerListing * (Now() - began - pass.time_lost()), 1min);
   if (done) done = pass.Mend();
   if (!done && !Cancelled()) LogWarning("repairing dirty data: {}", done.error().message);
   if (done) unseen_ = pass.unseen();

@@ -201,9 +201,16 @@ class RunningClusterMaster final : public ClusterMaster {
                rpc::Payload& payload) {
     if (payload.link == 0) return overview_.Invoke(method, request, reply, payload);
     const auto key = PCACHE_TRY(KeyOf(payload));
-    const auto served = PCACHE_TRY(links_.Get(payload.link));
-    if (key) return ServeKey(*served, *key, options_.secret, method, request, reply);
-    return served->dispatcher.Invoke(method, request, reply, payload);
+    Status done = [&]() -> Status {
+      const auto served = PCACHE_TRY(links_.Get(payload.link));
+      if (key) return ServeKey(*served, *key, options_.secret, method, request, reply);
+      return served->dispatcher.Invoke(method, request, reply, payload);
+    }();
+    if (!Is(done, Code::kUnreachable)) return done;
+    const RollPtr roll = registry_.cached();
+    const pb::Link* link = roll->FindLink(payload.link);
+    if (link == nullptr || link->store().empty() || (key && !Reaches(*key, *link))) return done;
+    return Wrap(done.error(), "the store of the link " + link->path());
   }
 
   // Each of these uses those above it.

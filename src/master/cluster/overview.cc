@@ -57,10 +57,13 @@ Result<pb::MasterStatus> MergedStatus(const Roll& roll, LinkTable& links, const 
   all.set_revision(roll.map.version());
   for (const pb::Link& link : roll.map.links()) {
     if (key != nullptr && !Reaches(*key, link)) continue;
+    const std::string& path = request.concerning();
+    const bool wanted = !path.empty();
+    if (wanted && !IsAtOrUnder(path, link.path()) && !IsAtOrUnder(link.path(), path)) continue;
     const auto served = links.Get(link.id());
-    if (!served) continue;
-    Result<pb::MasterStatus> one = (*served)->dispatcher.Call(rpc::kMasterStatus, request);
-    if (Is(one, Code::kUnreachable) && !link.store().empty()) continue;
+    if (!served && !wanted) continue;
+    auto one = PCACHE_TRY(served)->dispatcher.Call(rpc::kMasterStatus, request);
+    if (Is(one, Code::kUnreachable) && !link.store().empty() && !wanted) continue;
     MergeStatus(all, PCACHE_TRY(std::move(one)), key);
   }
   return all;
@@ -92,6 +95,7 @@ Result<pb::ClusterStatus> DescribeCluster(Registry& registry, LinkTable& links,
     status.set_stripes_short_of_copies(repair->stripes_short_of_copies());
   }
   for (const std::string& url : StoreUrls(*PCACHE_TRY(registry.Read()))) {
+    if (!url.empty() && url == store_url) continue;
     pb::StoreStatus& described = *status.add_stores();
     described.set_url(url.empty() ? store_url : url);
     const auto store = links.StoreAt(url);
