@@ -56,7 +56,11 @@ const pb::Link* Map::LinkOfLease(LeaseId lease) const {
 
 uint32_t Map::CopiesOf(BlobId written) const {
   const pb::Link* link = LinkOfLease(WriterOf(written));
-  return link != nullptr && link->copies() != 0 ? link->copies() : message_.default_copies();
+  return link != nullptr ? CopiesIn(*link) : message_.default_copies();
+}
+
+uint32_t Map::CopiesIn(const pb::Link& link) const {
+  return link.copies() != 0 ? link.copies() : message_.default_copies();
 }
 
 std::vector<WorkerId> Map::Rank(BlobId blob, uint32_t stripe, size_t count) const {

@@ -26,6 +26,7 @@ class Map {
 
   // How many workers must hold a written blob.
   [[nodiscard]] uint32_t CopiesOf(BlobId written) const;
+  [[nodiscard]] uint32_t CopiesIn(const pb::Link& link) const;
 
   // The best `count` for a stripe, of the workers that are up and not draining.
   [[nodiscard]] std::vector<WorkerId> Rank(BlobId blob, uint32_t stripe, size_t count) const;

@@ -54,6 +54,22 @@ def test_draining_keeps_the_only_copy_and_spares_a_master(new_cluster):
     assert "the last worker" in refused(cluster, "worker", "drain", last.id)
 
 
+def test_a_drain_says_when_it_would_leave_too_few_copies(new_cluster):
+    cluster = new_cluster()
+    staying, leaving = cluster.add_server("master,worker"), cluster.add_worker()
+    linked(cluster, "--copies", "2")
+    cluster.run("policy", "set", "pcache:///data", "--cache-only")
+    fs = cluster.mount(staying, "/data")
+    (fs / "f").write_bytes(content(MIB))
+
+    complaint = refused(cluster, "worker", "drain", leaving.id, "--timeout", "8s")
+    assert "pcache link set /data --copies 1" in complaint
+    cluster.run("link", "set", "/data", "--copies", "1")
+    cluster.run("worker", "drain", leaving.id)
+    assert leaving.wait_for_exit() == 0
+    assert (cluster.mount(staying, "/data") / "f").read_bytes() == content(MIB)
+
+
 def test_status_and_drain_with_parts_down(new_cluster):
     cluster = new_cluster().start(workers=2)
     linked(cluster)

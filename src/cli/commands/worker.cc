@@ -14,6 +14,7 @@ namespace pcache::cli {
 namespace {
 
 constexpr Duration kDrainPollInterval = 200ms;
+constexpr Duration kQuietDrainTime = 3s;
 
 Status RunWorkerLs(const Arguments& arguments) {
   const auto session = PCACHE_TRY(Session::OpenCluster(arguments));
@@ -81,7 +82,20 @@ Status ForgetLostWorker(cluster::View& view, const pb::Worker& worker, bool forc
   return {};
 }
 
+void ExplainSlowDrain(const cluster::Map& map) {
+  for (const pb::Link& link : LinksOf(map.message())) {
+    const uint32_t copies = map.CopiesIn(link);
+    if (link.read_only() || copies <= map.serving_workers() || map.serving_workers() == 0) continue;
+    Warn(
+        "too few workers are left for {1} copies of {0}, so this waits until its writes are "
+        "persisted, which cache-only ones never are. Add a worker, or run 'pcache link set {0} "
+        "--copies {2}'",
+        link.path(), copies, map.serving_workers());
+  }
+}
+
 Status AwaitDrained(cluster::View& view, const pb::Worker& worker) {
+  Instant explain_at = Now() + kQuietDrainTime;
   Progress progress;
   uint64_t most_bytes = 0;
   while (true) {
@@ -95,6 +109,10 @@ Status AwaitDrained(cluster::View& view, const pb::Worker& worker) {
       return Fail(Code::kUnavailable,
                   "worker {} went down before it was drained; start it, and run this again",
                   NameOf(worker));
+    }
+    if (Now() >= explain_at) {
+      ExplainSlowDrain(*map);
+      explain_at = Instant::max();
     }
     const auto cache =
         Impatiently([&] { return view.worker(worker.id()).Call(rpc::kWorkerStatus, {}); });
