@@ -69,6 +69,9 @@ Result<std::string> ScalarText(const toml::node& node, const Flag& flag, const s
   if (const auto* integer = node.as_integer()) return std::to_string(integer->get());
   if (const auto* number = node.as_floating_point()) return fmt::format("{}", number->get());
   if (const auto* boolean = node.as_boolean()) return boolean->get() ? "true" : "false";
+  if (node.is_array() && (flag.name == "roles" || flag.name == "cluster")) {
+    return Fail(Code::kInvalid, "expected one text with commas, such as \"a,b\"");
+  }
   return Fail(Code::kInvalid, "expected one value: text in quotes, a number, true or false");
 }
 

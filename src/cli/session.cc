@@ -130,6 +130,10 @@ Result<std::string> Session::PathOf(std::string_view operand, bool follow) const
 Result<std::string> Session::NamespacePathOf(std::string_view operand) const {
   if (auto path = PCACHE_TRY(Locate(operand))) return *std::move(path);
   if (operand.starts_with('/')) return PathOf(fmt::format("{}{}", kClusterScheme, operand));
+  if (operand.contains("://")) {
+    return Fail(Code::kInvalid, "'{}' is a URL, where a path of the cluster such as /data belongs",
+                operand);
+  }
   return Fail(Code::kInvalid, "'{0}' is not a path of the cluster; write /{0}", operand);
 }
 

@@ -231,7 +231,8 @@ Result<std::unique_ptr<Message>> ServerSession::RunMethod(const FrameHead& head,
   const Dispatcher::Route* route = server_.dispatcher.Find(method);
   if (route == nullptr) {
     return Fail(Code::kUnsupported,
-                "the server has no method {}; it may lack that role, or be an older release",
+                "the server has no method {}; it may be a worker where a master is needed, or an "
+                "older release",
                 method);
   }
   const std::unique_ptr<Message> request(route->request_prototype->New());

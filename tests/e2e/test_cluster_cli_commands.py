@@ -74,6 +74,28 @@ def test_a_link_is_added_changed_and_removed(cluster, fs, new_link):
     assert read_tree(origin) == {"a": b"kept"}
 
 
+def test_a_looser_mask_or_another_owner_does_not_expose_what_was_kept_private(cluster, fs, new_link):
+    name, origin = new_link("--umask", "077", files={"plain": b"records no mode"})
+    os.close(os.open(fs / name / "created", os.O_CREAT, 0o600))
+    os.mkdir(fs / name / "directory", 0o700)
+    (fs / name / "changed").touch(0o644)
+    (fs / name / "changed").chmod(0o600)
+    fs.persist(path=name)
+
+    def traits(link):
+        found = {path.name: path.stat() for path in (fs / link).iterdir()}
+        return {each: (stat.st_mode & 0o777, stat.st_uid) for each, stat in found.items()}
+
+    me = os.getuid()
+    private = {"created": (0o600, me), "changed": (0o600, me), "directory": (0o700, me)}
+    expected = private | {"plain": (0o644, me + 1)}
+    cluster.run("link", "set", f"/{name}", "--umask", "022", "--uid", me + 1)
+    cluster.let_map_spread()
+    cluster.link(f"/{name}-again", origin, "--uid", me + 1)
+    assert traits(name) == expected
+    assert traits(f"{name}-again") == expected
+
+
 def test_a_link_records_the_endpoint_in_effect(cluster, bucket, s3_server):
     bucket.put("a", b"from the bucket")
     env = cluster.client_env() | {"AWS_ENDPOINT_URL": s3_server.endpoint}
@@ -96,6 +118,7 @@ def test_a_wrong_link_is_refused(cluster, new_link):
         (["add", f"/{name}/inner", origin], 2, "do not nest"),
         (["add", "/", origin], 2, "do not nest"),
         (["add", "relative", origin], 2, "write /relative"),
+        (["add", f"file://{origin}", "/x"], 2, "is a URL, where a path"),
         (["add", "/x", "ftp://host"], 2, "ftp"),
         (["add", "/x", origin / "absent"], 1, "absent"),
         (["add", "/x", origin, "--copies", "0"], 2, "1 to 8"),
@@ -198,6 +221,8 @@ def test_a_wrong_credential_or_address_is_refused(cluster):
     assert "PCACHE_CLUSTER" in refused(cluster, "status", masters="127.0.0.1:port", status=2)
     assert "pcache://HOST:PORT/PATH" in refused(cluster, "ls", "pcache://:1/", status=2)
     assert "TLS" in refused(cluster, "status", "--tls")
+    alone = next(worker for worker in cluster.workers if worker not in cluster.masters)
+    assert "a worker where a master is needed" in refused(cluster, "status", masters=alone.address)
 
 
 # Mounts.

@@ -195,6 +195,18 @@ def test_a_worker_is_configured_by_a_file_and_variables(serve, pcache, scratch):
     assert "no PCache is mounted there" in complaint
 
 
+def test_a_master_says_that_it_is_not_joining_the_cluster_in_a_variable(pcache, env, scratch):
+    joining = env | {"PCACHE_CLUSTER": "127.0.0.1:1"}
+    done = pcache("serve", "--state", scratch / "s", "--lease-ttl", "1ms", env=joining, check=False)
+    assert "to join 127.0.0.1:1 instead, add --roles worker" in done.stderr
+
+
+def test_a_list_in_a_file_is_refused_with_the_form_that_works(pcache, scratch):
+    config = scratch / "pcache.toml"
+    config.write_text('[serve]\nroles = ["master", "worker"]\n')
+    assert "one text with commas" in refused(pcache, "serve", "--config", config, status=2)
+
+
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [

@@ -41,7 +41,7 @@ class ClusterMount final : public Service {
                                                     .memory_bytes = memory / 4,
                                                     .buffer_bytes = memory / 5 * 2,
                                                     .of_mount = true});
-    if (Is(client, Code::kNotFound)) {
+    if (Is(client, Code::kNotFound) && !client.error().message.contains("pcache link ls")) {
       return Fail(Code::kNotFound, "cannot mount {}: {}; 'pcache link ls' shows what there is",
                   Url(), client.error().message);
     }

@@ -101,6 +101,10 @@ Status PlanMaster(const Arguments& arguments, const MountTable& table, ServerPla
                 "--cluster is for joining as a worker: add --roles worker. Another master joins by "
                 "sharing --store etcd://HOST:PORT");
   }
+  if (arguments.Has("cluster") && !arguments.Has("roles")) {
+    Warn("warning: this starts a master; to join {} instead, add --roles worker",
+         arguments.Text("cluster"));
+  }
   plan.lease_ttl = PCACHE_TRY(arguments.Time("lease-ttl", plan.lease_ttl));
   if (plan.lease_ttl < kMinLeaseTtl || plan.lease_ttl > kMaxLeaseTtl) {
     return arguments.Refuse("lease-ttl", "expected 1s to 1h");

@@ -57,7 +57,9 @@ Status Count(pb::Backlog& backlog, ObstacleFinder& obstacles, std::string_view k
         "it is mostly holes, which an object would store as zeros; "
         "upload it anyway with 'pcache persist --sparse'";
   } else if (withheld) {
-    error = "some of its bytes are lost; remove it, or write it again";
+    error =
+        "no running worker has all of its bytes; start any that is down, or else remove it or "
+        "write it again";
   } else if (const auto obstacle = PCACHE_TRY(obstacles.Find(key, pending))) {
     withheld = obstacle->withheld;
     error = fmt::format("it waits for {}, which {}", PathOfKey(obstacle->key),
