@@ -74,10 +74,10 @@ def test_a_link_is_added_changed_and_removed(cluster, fs, new_link):
     assert read_tree(origin) == {"a": b"kept"}
 
 
-def test_a_looser_mask_or_another_owner_does_not_expose_what_was_kept_private(cluster, fs, new_link):
+def test_a_private_mode_outlasts_a_new_mask_or_owner(cluster, fs, new_link):
     name, origin = new_link("--umask", "077", files={"plain": b"records no mode"})
     os.close(os.open(fs / name / "created", os.O_CREAT, 0o600))
-    os.mkdir(fs / name / "directory", 0o700)
+    (fs / name / "directory").mkdir(0o700)
     (fs / name / "changed").touch(0o644)
     (fs / name / "changed").chmod(0o600)
     fs.persist(path=name)
