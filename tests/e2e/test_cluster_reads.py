@@ -129,10 +129,11 @@ def test_a_slow_peer_is_hedged(serve, model):
     cluster.run("warm", "pcache:///data/model", "--replicas", 2)
     home = min(cluster.workers, key=lambda worker: worker.counter("used_bytes"))
     fs = cluster.mount(home, "/data")
-    # Whatever the reader's node lacks, both of the others have.
+    # Whatever the reader's node lacks, both of the others have, but chance may leave one unasked.
     for slow in (worker for worker in cluster.workers if worker is not home):
         cluster.network.cap(slow.host, MIB)
         with (fs / "model").open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             for offset in range(0, MODEL_BYTES, MIB):
                 assert file.read(MIB) == model[offset : offset + MIB]
                 if offset % STRIPE == 0 and home.counter("hedged_reads"):

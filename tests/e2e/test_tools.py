@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from support import GIB, MIB, Response, content, read_tree, write_tree
+from support import GIB, MIB, Response, content, read_afresh, read_tree, write_tree
 
 UPLOADS = ("put", "copy", "create_upload")
 
@@ -72,7 +72,7 @@ def test_a_zip_archive_is_extended_in_place(mount, bucket):
         fs.run("evict", fs)
     with zipfile.ZipFile(fs / "a.zip") as archive:
         assert {name: archive.read(name) for name in archive.namelist()} == members
-    assert bucket.get("a.zip") == (fs / "a.zip").read_bytes()
+    assert bucket.get("a.zip") == read_afresh(fs / "a.zip")
 
 
 def test_appending_a_line_to_a_large_object_costs_about_the_line(mount, bucket, proxy):

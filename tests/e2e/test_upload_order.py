@@ -4,7 +4,16 @@ import os
 
 import pytest
 
-from support import MIB, content, in_background, read_tree, stays, wait_until, write_tree
+from support import (
+    MIB,
+    content,
+    in_background,
+    read_afresh,
+    read_tree,
+    stays,
+    wait_until,
+    write_tree,
+)
 
 UPLOADS = ("put", "copy", "create_upload")
 DELETES = ("delete", "delete_many")
@@ -15,7 +24,7 @@ def assert_converged(fs, bucket, files):
     fs.persist()
     assert bucket.files() == files
     fs.run("evict", fs)
-    assert read_tree(fs.path) == files
+    assert {name: read_afresh(fs / name) for name in read_tree(fs.path)} == files
     assert fs.status()["incidents"] == []
     fs.remount(fresh_state=True)
     assert read_tree(fs.path) == files
