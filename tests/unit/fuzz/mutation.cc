@@ -91,8 +91,10 @@ std::string MutateBytes(std::string bytes, std::mt19937_64& random) {
       return bytes.substr(0, at);
     case 1:
       return bytes.erase(at, 1 + (random() % 16));
-    case 2:
-      return bytes.insert(at, bytes.substr(random() % (bytes.size() + 1), random() % 64));
+    case 2: {
+      const size_t from = random() % (bytes.size() + 1);
+      return bytes.insert(at, bytes.substr(from, random() % 64));
+    }
     case 3:
       return bytes.insert(at, Varint(AwkwardNumber(random)));
     default:

@@ -220,6 +220,7 @@ TEST_F(PowerFailure, AnUploadThatLandedUnrecordedIsKept) {
 
 TEST_F(PowerFailure, EveryFileIsItsLastSyncedVersionOrALaterOne) {
   constexpr uint64_t kSeed = 11;
+  constexpr int kSteps = 8;
   std::mt19937_64 random(kSeed);
   std::map<std::string, std::vector<std::string>> allowed;  // The last is the newest.
   node_.Start();
@@ -230,13 +231,18 @@ TEST_F(PowerFailure, EveryFileIsItsLastSyncedVersionOrALaterOne) {
 
   for (int round = 0; round < 12; ++round) {
     SCOPED_TRACE(fmt::format("seed {}, round {}", kSeed, round));
-    if (random() % 2 == 0) node_.StopUpkeep();
-    for (int step = 0; step < 8; ++step) {
+    // Elsewhere an upload may save any write in time; here the last one is certain to be lost.
+    const bool worst = round % 4 == 3;
+    if (worst || random() % 2 == 0) node_.StopUpkeep();
+    std::string last;
+    for (int step = 0; step < kSteps; ++step) {
       auto& [name, versions] =
           *std::next(allowed.begin(), static_cast<int>(random() % allowed.size()));
-      const bool sync = random() % 3 == 0;
-      std::string bytes =
-          RandomBytes(1 + (random() % (random() % 4 == 0 ? 2 * kMiB : 5000)), random());
+      last = name;
+      const bool sync = random() % 3 == 0 && (!worst || step < kSteps - 1);
+      const uint64_t longest = random() % 4 == 0 ? 2 * kMiB : 5000;
+      const uint64_t size = 1 + (random() % longest);
+      std::string bytes = RandomBytes(size, random());
       if (const uint64_t how = random() % 3; how == 0) {
         Write(name, bytes, sync);
       } else if (how == 1) {
@@ -254,8 +260,15 @@ TEST_F(PowerFailure, EveryFileIsItsLastSyncedVersionOrALaterOne) {
       versions.push_back(std::move(bytes));
     }
 
-    FailAndRecover(static_cast<double>(random() % 3) / 2, random() % 2 == 0 ? 1.0 : 0.3);
+    const double commits_kept = worst ? 1.0 : static_cast<double>(random() % 3) / 2;
+    const double bytes_lost = worst || random() % 2 == 0 ? 1.0 : 0.3;
+    FailAndRecover(commits_kept, bytes_lost);
     Persist();
+    if (worst) {
+      EXPECT_FALSE(Read(last) == allowed.at(last).back());
+      EXPECT_THAT(Incidents(),
+                  ::testing::Contains(::testing::Pair(pb::Incident::ROLLED_BACK, "/" + last)));
+    }
     const Objects objects = InOrigin();
     for (auto& [name, versions] : allowed) {
       const std::string bytes = Read(name);
@@ -266,7 +279,6 @@ TEST_F(PowerFailure, EveryFileIsItsLastSyncedVersionOrALaterOne) {
       versions = {bytes};
     }
   }
-  EXPECT_THAT(Incidents(), ::testing::Contains(::testing::Key(pb::Incident::ROLLED_BACK)));
 }
 
 }  // namespace
