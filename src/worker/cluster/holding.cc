@@ -2,6 +2,9 @@
 
 #include "worker/cluster/holding.h"
 
+#include <atomic>
+
+#include "base/cancel.h"
 #include "base/written_blob.h"
 #include "rpc/holding_methods.h"
 #include "rpc/worker_methods.h"
@@ -14,6 +17,9 @@ namespace {
 
 constexpr int kMaxChainLength = 32;
 constexpr int kMaxStripesInHold = 4096;
+// Silent masters must not slow every parcel down.
+constexpr Duration kMapInquiryPatience = 2s;
+constexpr Duration kPauseAfterFailedInquiry = 30s;
 
 Status CheckWriter(BlobId id, LeaseId lease) {
   if (LinkNumberOf(lease) != 0 && WriterOf(id) == lease) return {};
@@ -58,6 +64,15 @@ class HoldingService final : public Holding {
     return self != nullptr && self->drain() != pb::Worker::SERVING;
   }
 
+  // A writer may know of a new worker before our next poll does, and would then have to send it
+  // every byte itself.
+  void LearnOf(WorkerId worker) {
+    if (view_.map()->FindWorker(worker) != nullptr || Now() < next_map_inquiry_.load()) return;
+    if (!AnswerWithin(kMapInquiryPatience, [&] { return view_.Refresh(); })) {
+      next_map_inquiry_ = Now() + kPauseAfterFailedInquiry;
+    }
+  }
+
   Result<pb::AppendBlobReply> Append(const pb::AppendBlobRequest& request, rpc::Payload& payload) {
     const BlobId id = BlobId::FromBytes(request.id());
     PCACHE_TRY(keys_.Lease(payload, request.lease(), request.grant()));
@@ -75,6 +90,7 @@ class HoldingService final : public Holding {
 
     pb::AppendBlobReply reply;
     if (request.chain().empty() || view_.IsSuspect(request.chain(0))) return reply;
+    LearnOf(request.chain(0));
     pb::AppendBlobRequest onward = request;
     onward.mutable_chain()->erase(onward.chain().begin());
     rpc::Payload same{.request = payload.request};
@@ -137,6 +153,7 @@ class HoldingService final : public Holding {
   const KeyCheck keys_;
   StripeKeeper keeper_;
   Releaser releaser_;
+  std::atomic<Instant> next_map_inquiry_{Instant()};
 };
 
 }  // namespace

@@ -258,6 +258,20 @@ TEST_F(Holding, AWorkerThatHasJustJoinedIsNotOverlooked) {
   ExpectCopies(writer, 2);
 }
 
+TEST_F(Holding, AChainGoesOnToAWorkerThatHasJustJoined) {
+  AddWorkers(2);
+  cluster_.ViewOf(2).Freeze(cluster_.ViewOf(2).map());
+  AddWorkers(1);
+  cluster_.Edit([](pb::ClusterMap& map) { map.mutable_links(0)->set_copies(3); });
+
+  pb::AppendBlobRequest request;
+  request.set_id(PieceOf(BlobClient(cluster_, 1).blob, 0).bytes());
+  request.set_lease(ScriptedCluster::kLease);
+  request.add_chain(3);
+  rpc::Payload payload{.request = AsBytes("bytes")};
+  EXPECT_EQ(Must(cluster_.worker(2).Call(rpc::kAppendBlob, request, payload)).passed_on(), 1);
+}
+
 TEST_F(Holding, AFlushWaitsForTheOnlyHolderToReturn) {
   AddWorkers(2);
   cluster_.Edit([](pb::ClusterMap& map) { map.set_default_copies(1); });

@@ -63,6 +63,9 @@ class ScriptedCluster {
         ++party.calls;
         party.sent_bytes += payload.request.size();
         payload.access_key = party.access_key;
+        if (party.map()->FindWorker(id) == nullptr) {
+          return Fail(Code::kUnreachable, "worker {} has no address", id);
+        }
         while (party.stalled == id) PCACHE_TRY(SleepFor(1ms));
         const std::shared_ptr<Running> running = party.cluster_.Reach(id);
         if (!running) return Fail(Code::kUnreachable, "worker {} is dead", id);
