@@ -7,8 +7,9 @@ pcache_layer(origin pcache_base CURL::libcurl OpenSSL::Crypto pugixml::pugixml
 pcache_layer(rpc pcache_base pcache_proto OpenSSL::SSL)
 target_compile_definitions(pcache_rpc PRIVATE PCACHE_VERSION="${PROJECT_VERSION}")
 pcache_layer(placement pcache_base)
+pcache_layer(dataset pcache_base)
 
-pcache_layer(cluster pcache_rpc pcache_placement)
+pcache_layer(cluster pcache_rpc pcache_placement pcache_dataset)
 
 pcache_layer(client pcache_cluster)
 pcache_layer(master pcache_cluster pcache_store pcache_origin PkgConfig::zstd)

@@ -8,11 +8,11 @@ from pathlib import Path
 # Lowest first. Folders in one layer do not include each other.
 LAYERS = [
     {"base"},
-    {"store", "origin", "rpc", "placement", "proto"},
+    {"store", "origin", "rpc", "placement", "dataset", "proto"},
     {"cluster"},
     {"client", "master", "worker"},
-    {"jobs"},
-    {"fuse"},
+    {"jobs", "connect"},
+    {"fuse", "capi", "preload"},
     {"cli"},
 ]
 LEVEL = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}

@@ -24,6 +24,12 @@ JobWords WordsFor(pb::Job::Kind kind) {
       {"evict", "evicting", "Evicted"},
       {"unpin", "unpinning", "Unpinned"},
       {"refresh", "refreshing", "Refreshed"},
+      {"fold", "folding", "Folded"},
+      {"import", "indexing", "Indexed"},
+      {"recover", "recovering", "Recovered"},
+      {"verify", "verifying", "Verified"},
+      {"remove", "removing", "Removed"},
+      {"tag", "tagging", "Tagged"},
   });
   static_assert(kWords.size() == pb::Job::Kind_ARRAYSIZE);
   return pb::Job::Kind_IsValid(kind) ? kWords.at(kind) : JobWords{"unknown", "working", "Did"};

@@ -19,5 +19,6 @@ inline constexpr Method<pb::PinBlobsRequest, pb::Empty> kPinBlobs{209};
 inline constexpr Method<pb::ListDirtyRequest, pb::ListDirtyReply> kListDirty{210};
 inline constexpr Method<pb::ReleaseBlobsRequest, pb::Empty> kReleaseBlobs{211};
 inline constexpr Method<pb::Empty, pb::WorkerStatus> kWorkerStatus{212};
+inline constexpr Method<pb::ReadBlobsRequest, pb::ReadBlobReply> kReadBlobs{213};
 
 }  // namespace pcache::rpc
