@@ -8,14 +8,22 @@ pcache_layer(rpc pcache_base pcache_proto OpenSSL::SSL)
 target_compile_definitions(pcache_rpc PRIVATE PCACHE_VERSION="${PROJECT_VERSION}")
 pcache_layer(placement pcache_base)
 pcache_layer(dataset pcache_base)
+# Every read is hashed, so these are optimized in any build, each for its own vector unit.
+set_source_files_properties(dataset/xxh3/baseline.cc dataset/xxh3/avx2.cc dataset/xxh3/avx512.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O3)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_property(SOURCE dataset/xxh3/avx2.cc APPEND PROPERTY COMPILE_OPTIONS -mavx2)
+  set_property(SOURCE dataset/xxh3/avx512.cc APPEND PROPERTY COMPILE_OPTIONS -mavx512f)
+endif()
 
 pcache_layer(cluster pcache_rpc pcache_placement pcache_dataset)
+pcache_layer(tar pcache_dataset PkgConfig::archive)
 
 pcache_layer(client pcache_cluster)
 pcache_layer(master pcache_cluster pcache_store pcache_origin PkgConfig::zstd)
 pcache_layer(worker pcache_cluster pcache_origin)
 
-pcache_layer(jobs pcache_client pcache_origin)
+pcache_layer(jobs pcache_client pcache_tar pcache_origin)
 pcache_layer(fuse pcache_client)
 
 pcache_layer(cli pcache_fuse pcache_jobs pcache_master pcache_worker PkgConfig::tomlplusplus)

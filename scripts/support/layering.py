@@ -9,7 +9,7 @@ from pathlib import Path
 LAYERS = [
     {"base"},
     {"store", "origin", "rpc", "placement", "dataset", "proto"},
-    {"cluster"},
+    {"cluster", "tar"},
     {"client", "master", "worker"},
     {"jobs", "connect"},
     {"fuse", "capi", "preload"},

@@ -40,7 +40,7 @@ install_debs() {
 }
 
 install_build_tools() {
-  install_debs g++ cmake ninja-build ccache mold pkg-config fuse3 ca-certificates \
+  install_debs g++ cmake ninja-build ccache mold pkg-config fuse3 ca-certificates libarchive-dev \
     libcli11-dev libcurl4-openssl-dev libfmt-dev libgrpc-dev libisal-dev libprotobuf-dev \
     libpugixml-dev librocksdb-dev libspdlog-dev libssl-dev libtomlplusplus-dev libxxhash-dev \
     libzstd-dev nlohmann-json3-dev protobuf-compiler
