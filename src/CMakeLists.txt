@@ -24,9 +24,11 @@ pcache_layer(master pcache_cluster pcache_store pcache_origin PkgConfig::zstd)
 pcache_layer(worker pcache_cluster pcache_origin)
 
 pcache_layer(jobs pcache_client pcache_tar pcache_origin)
+pcache_layer(connect pcache_client nlohmann_json::nlohmann_json)
 pcache_layer(fuse pcache_client)
 
-pcache_layer(cli pcache_fuse pcache_jobs pcache_master pcache_worker PkgConfig::tomlplusplus)
+pcache_layer(cli pcache_connect pcache_fuse pcache_jobs pcache_master pcache_worker
+             PkgConfig::tomlplusplus)
 target_compile_definitions(pcache_cli PRIVATE PCACHE_VERSION="${PROJECT_VERSION}")
 
 add_executable(pcache cli/main.cc)

@@ -39,7 +39,7 @@ std::string Rooted(std::string_view path) {
 
 }  // namespace
 
-Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mount,
+Result<pb::Backlog> AwaitPersisted(client::Client& client, const connect::MountEntry& mount,
                                    const client::NodeRef& node, bool sparse, Instant deadline,
                                    const Stuck& stuck) {
   const auto ask = [&](const client::BacklogQuery& query) {
@@ -58,7 +58,7 @@ Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mou
     for (const pb::Backlog::Item& item : backlog.items()) {
       if (backlog.failing() == 0 || failures_shown.size() >= kMaxFailuresShown) break;
       if (item.error().empty() || !failures_shown.insert(item.path()).second) continue;
-      Warn("{} is not persisted yet: {}", DisplayPath(mount, item.path()), item.error());
+      Warn("{} is not persisted yet: {}", connect::DisplayPath(mount, item.path()), item.error());
     }
     total_bytes = std::max(total_bytes, backlog.bytes());
     progress.Update("persisting " + Count(backlog.operations(), "change"),
@@ -86,10 +86,10 @@ std::string Summarise(const pb::Backlog& backlog) {
   return summary;
 }
 
-std::vector<std::string> Itemise(const pb::Backlog& backlog, const MountEntry& mount) {
+std::vector<std::string> Itemise(const pb::Backlog& backlog, const connect::MountEntry& mount) {
   std::vector<std::string> lines;
   for (const pb::Backlog::Item& item : backlog.items()) {
-    lines.push_back(DisplayPath(mount, item.path()));
+    lines.push_back(connect::DisplayPath(mount, item.path()));
     if (!item.error().empty()) lines.back() += ": " + item.error();
   }
   const uint64_t total = backlog.operations() + backlog.withheld();
@@ -97,10 +97,11 @@ std::vector<std::string> Itemise(const pb::Backlog& backlog, const MountEntry& m
   return lines;
 }
 
-std::string Describe(const pb::Incident& incident, const MountEntry& mount) {
+std::string Describe(const pb::Incident& incident, const connect::MountEntry& mount) {
   std::string kind(KindName(incident.kind()));
   std::ranges::replace(kind, '_', ' ');
-  return fmt::format("{}: {}: {}", kind, DisplayPath(mount, incident.path()), incident.detail());
+  return fmt::format("{}: {}: {}", kind, connect::DisplayPath(mount, incident.path()),
+                     incident.detail());
 }
 
 Result<std::vector<pb::Incident>> HarmUnder(client::Client& client, std::string_view path) {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "cli/json.h"
-#include "cli/mount_table.h"
 #include "client/client.h"
+#include "connect/mount_table.h"
 #include "proto/master.pb.h"
 
 // Waiting for the origin to catch up, and telling the user what it still lacks.
@@ -21,7 +21,8 @@ struct Stuck {
 // Hurries the changes made so far at or under `node`, and follows them until they are persisted or
 // `deadline` passes, or they are stuck. Returns what is left. Shows
 // progress, and why uploads fail.
-[[nodiscard]] Result<pb::Backlog> AwaitPersisted(client::Client& client, const MountEntry& mount,
+[[nodiscard]] Result<pb::Backlog> AwaitPersisted(client::Client& client,
+                                                 const connect::MountEntry& mount,
                                                  const client::NodeRef& node, bool sparse,
                                                  Instant deadline, const Stuck& stuck = {});
 
@@ -32,8 +33,9 @@ struct Stuck {
 // "3 changes (1.0 GiB), 1 failing"
 [[nodiscard]] std::string Summarise(const pb::Backlog& backlog);
 // One line for each item that the backlog names.
-[[nodiscard]] std::vector<std::string> Itemise(const pb::Backlog& backlog, const MountEntry& mount);
-[[nodiscard]] std::string Describe(const pb::Incident& incident, const MountEntry& mount);
+[[nodiscard]] std::vector<std::string> Itemise(const pb::Backlog& backlog,
+                                               const connect::MountEntry& mount);
+[[nodiscard]] std::string Describe(const pb::Incident& incident, const connect::MountEntry& mount);
 
 // The conflicts and losses at or under `path`.
 [[nodiscard]] Result<std::vector<pb::Incident>> HarmUnder(client::Client& client,

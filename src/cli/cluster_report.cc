@@ -4,10 +4,10 @@
 #include <mutex>
 #include <set>
 
-#include "cli/connection.h"
 #include "cli/status_report.h"
 #include "cli/units.h"
 #include "cluster/fan_out.h"
+#include "connect/addresses.h"
 #include "rpc/daemon_methods.h"
 #include "rpc/worker_methods.h"
 
@@ -67,7 +67,8 @@ Result<std::vector<WorkerReport>> AskWorkers(const pb::ClusterMap& map,
     WorkerReport& report = reports[index];
     if (!report.worker.up()) return {};
     const auto& addresses = report.worker.addresses();
-    const auto channel = rpc::Dial({addresses.begin(), addresses.end()}, DialOptionsOf(access));
+    const auto channel =
+        rpc::Dial({addresses.begin(), addresses.end()}, connect::DialOptionsOf(access));
     auto status = Impatiently([&] { return channel->Call(rpc::kWorkerStatus, {}); });
     if (status) {
       report.cache = *std::move(status);
@@ -100,7 +101,7 @@ Result<OriginReports> AskAboutOrigins(const pb::ClusterMap& map, const pb::Clust
   std::mutex mutex;
   cluster::FanOut calls("ask", kWorkersAskedAtOnce);
   PCACHE_TRY(calls.Run(servers.size(), [&](size_t index) -> Status {
-    const auto channel = rpc::Dial(servers[index].addresses, DialOptionsOf(access));
+    const auto channel = rpc::Dial(servers[index].addresses, connect::DialOptionsOf(access));
     const auto status = Impatiently([&] { return channel->Call(rpc::kOriginStatus, {}); });
     if (!status) return {};  // The other parts of a report name the servers that are silent.
     const std::scoped_lock lock(mutex);

@@ -6,13 +6,14 @@
 #include "cli/backlog.h"
 #include "cli/cluster_report.h"
 #include "cli/command_line.h"
-#include "cli/connection.h"
 #include "cli/output.h"
 #include "cli/status_report.h"
 #include "cli/units.h"
 #include "client/namespace.h"
 #include "cluster/fan_out.h"
 #include "cluster/link_channel.h"
+#include "connect/addresses.h"
+#include "connect/target.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/daemon_methods.h"
 #include "rpc/master_methods.h"
@@ -137,7 +138,7 @@ Encryption EncryptionOf(const pb::ClusterMap& map) {
   const auto add = [&](const auto& server) {
     if (server.addresses().empty()) return;
     ++encryption.servers;
-    if (!server.tls()) encryption.plain.push_back(JoinAddresses(server.addresses()));
+    if (!server.tls()) encryption.plain.push_back(connect::JoinAddresses(server.addresses()));
   };
   std::ranges::for_each(map.masters(), add);
   std::ranges::for_each(map.workers(), add);
@@ -166,7 +167,7 @@ Json MastersJson(const ClusterSnapshot& status) {
 
 std::string IdOrNothing(uint64_t id) { return id == 0 ? "" : cluster::FormatWorkerId(id); }
 
-Json ClusterStatusJson(const ClusterSnapshot& status, const Target& target) {
+Json ClusterStatusJson(const ClusterSnapshot& status, const connect::Target& target) {
   const pb::ClusterStatus cluster = status.cluster.value_or(pb::ClusterStatus());
   Json stores = Json::Array();
   for (const pb::StoreStatus& store : cluster.stores()) {
@@ -233,7 +234,7 @@ void PrintMasters(const ClusterSnapshot& status) {
     const bool leads = status.cluster && status.cluster->leader() == master.id();
     const std::string_view health = master.up() && status.reachable ? "up" : "DOWN";
     Print("master       {} ({}) at {}, {}", cluster::FormatWorkerId(master.id()), master.host(),
-          JoinAddresses(master.addresses()), leads ? "leader" : health);
+          connect::JoinAddresses(master.addresses()), leads ? "leader" : health);
   }
   if (!status.cluster) return;
   if (status.cluster->leader() == 0) Print("             NO LEADER: jobs and repair are waiting");
@@ -308,7 +309,7 @@ void PrintLinks(const ClusterSnapshot& status) {
   }
 }
 
-void PrintClusterStatus(const ClusterSnapshot& status, const Target& target) {
+void PrintClusterStatus(const ClusterSnapshot& status, const connect::Target& target) {
   if (status.reachable) {
     Print("cluster      {}, TLS {}{}", status.map.name(), TlsSummary(EncryptionOf(status.map)),
           status.map.closing() ? ", SHUTTING DOWN" : "");
@@ -344,7 +345,8 @@ void PrintClusterStatus(const ClusterSnapshot& status, const Target& target) {
 
 }  // namespace
 
-Status ShowClusterStatus(const Arguments& arguments, MountTable table, const Target& target) {
+Status ShowClusterStatus(const Arguments& arguments, connect::MountTable table,
+                         const connect::Target& target) {
   const auto session = Session::Open(std::move(table), target);
   // A mount remembers the cluster, and has a state of its own to show.
   if (!session && !target.cluster->has_map()) return std::unexpected(session.error());
@@ -367,7 +369,7 @@ Status ShowClusterStatus(const Arguments& arguments, MountTable table, const Tar
              [&] { return AskAboutOrigins(status.map, *target.cluster); });
   if (target.mount.is_pcache()) {
     survey.AskBriefly("mount", status.daemon, [&]() -> Result<pb::DaemonStatus> {
-      return PCACHE_TRY(ConnectDaemon(target.mount))->Call(rpc::kDaemonStatus, {});
+      return PCACHE_TRY(connect::ConnectDaemon(target.mount))->Call(rpc::kDaemonStatus, {});
     });
   }
   if (session) AskMasters(**session, arguments, status, survey);

@@ -11,7 +11,7 @@
 
 namespace pcache::cli {
 
-bool IsDeadMount(const MountEntry& mount) {
+bool IsDeadMount(const connect::MountEntry& mount) {
   std::packaged_task<bool()> probe([directory = mount.directory] {
     // Unlike stat, statfs is never answered from the kernel's cache.
     struct statfs ignored{};
@@ -27,7 +27,7 @@ bool IsDeadMount(const MountEntry& mount) {
   return dead.get();
 }
 
-Status ClearDeadMount(const MountEntry& mount) {
+Status ClearDeadMount(const connect::MountEntry& mount) {
   Status cleared = fuse::Unmount(mount.directory, /*lazy=*/true);
   if (!cleared) return Wrap(cleared.error(), "cannot clear the dead mount at " + mount.directory);
   return {};

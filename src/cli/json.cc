@@ -56,10 +56,4 @@ std::string Json::Render() const {
                       nlohmann::ordered_json::error_handler_t::replace);
 }
 
-std::string TextMember(std::string_view document, const std::string& key) {
-  const auto parsed = nlohmann::ordered_json::parse(document, nullptr, /*allow_exceptions=*/false);
-  const auto member = parsed.find(key);
-  return member != parsed.end() && member->is_string() ? member->get<std::string>() : "";
-}
-
 }  // namespace pcache::cli

@@ -49,7 +49,4 @@ class Json {
   std::unique_ptr<nlohmann::ordered_json> value_;
 };
 
-// A text member of the JSON object `document`; empty if it is not one, or has none.
-[[nodiscard]] std::string TextMember(std::string_view document, const std::string& key);
-
 }  // namespace pcache::cli

@@ -1,25 +1,19 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <optional>
-#include <set>
 #include <span>
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "base/cancel.h"
 #include "cli/command.h"
-#include "cli/mount_table.h"
-#include "cli/target.h"
-#include "client/client.h"
-#include "cluster/view.h"
+#include "connect/connection.h"
 
 namespace pcache::cli {
 
 // A command's connection to one PCache: a mount's daemon, or a cluster. While it lives, SIGINT and
 // SIGTERM cancel the thread that opened it (see CancelScope), so that the command can tidy up.
-class Session {
+class Session final : public connect::Connection {
  public:
   // See FindTarget.
   [[nodiscard]] static Result<std::unique_ptr<Session>> Open(const Arguments& arguments,
@@ -27,66 +21,16 @@ class Session {
   // See FindCluster.
   [[nodiscard]] static Result<std::unique_ptr<Session>> OpenCluster(
       const Arguments& arguments, const std::string& operand = "");
-  [[nodiscard]] static Result<std::unique_ptr<Session>> Open(MountTable table, Target target);
-  ~Session();
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
+  [[nodiscard]] static Result<std::unique_ptr<Session>> Open(connect::MountTable table,
+                                                             connect::Target target);
 
-  // Gives up the client's leases now. After this neither client() nor master() may be used.
-  void CloseClient();
-
-  [[nodiscard]] client::Client& client() const { return *client_; }
-  // Serves jobs, status and policies, with paths of the whole namespace.
-  [[nodiscard]] rpc::Channel& master() const { return client_->master(); }
-  // Blank for a cluster that was not found by a mount.
-  [[nodiscard]] const MountEntry& mount() const { return target_.mount; }
-  [[nodiscard]] const MountTable& table() const { return table_; }
-
-  [[nodiscard]] bool is_cluster() const { return target_.cluster.has_value(); }
-  // Only on one node.
-  [[nodiscard]] rpc::Channel& daemon() const { return *daemon_; }
-  // Only in a cluster.
-  [[nodiscard]] cluster::View& view() const { return *view_; }
-  [[nodiscard]] const pb::ClusterAccess& access() const { return *target_.cluster; }
-
-  // The path in the namespace ("/a/b") that an operand names, or nothing if it is outside this
-  // PCache. A final symbolic link that leads into the mount is followed only if `follow`. These
-  // four are for one thread at a time.
-  [[nodiscard]] Result<std::optional<std::string>> Locate(std::string_view operand,
-                                                          bool follow = true) const;
-  // The same, for an operand that has to be inside.
-  [[nodiscard]] Result<std::string> PathOf(std::string_view operand, bool follow = true) const;
-  // The same, where an absolute path that is in no mount is one of the namespace itself.
-  [[nodiscard]] Result<std::string> NamespacePathOf(std::string_view operand) const;
   // `operands`, or with none the current directory if it is inside, or else all that is visible.
   [[nodiscard]] std::vector<std::string> OrHere(const std::vector<std::string>& operands) const;
 
-  // All that the credential reaches: "/" or a key's path.
-  [[nodiscard]] std::string scope() const;
-  // Whether `path` is the root of a mount, a key or a link, or lies above one.
-  [[nodiscard]] bool IsRoot(std::string_view path) const;
-  // A path in the namespace as the user knows it: under the mount's directory.
-  [[nodiscard]] std::string Display(std::string_view path) const;
-
  private:
-  Session(MountTable table, Target target);
-  [[nodiscard]] Status Connect();
-  [[nodiscard]] Status CheckOurs(const std::vector<std::string>& masters) const;
-  [[nodiscard]] std::optional<std::string> RootOf(const MountEntry& mount) const;
+  Session(connect::MountTable table, connect::Target target);
 
-  MountTable table_;
-  Target target_;
-  // What has been found out about the addresses and the mounts in operands.
-  mutable std::set<std::string> our_masters_;
-  mutable std::map<std::string, std::optional<std::string>> mount_roots_;  // By directory.
-
-  std::shared_ptr<rpc::Channel> daemon_;
-  std::unique_ptr<cluster::View> view_;
-  std::unique_ptr<client::Client> client_;
-  std::optional<CancelScope> interrupts_;
+  CancelScope interrupts_;  // Ends first, so that the client can still close its leases.
 };
-
-// Where a path in the namespace appears under `mount`, or its pcache:/// form if it does not.
-[[nodiscard]] std::string DisplayPath(const MountEntry& mount, std::string_view path);
 
 }  // namespace pcache::cli

@@ -130,7 +130,7 @@ void PrintCache(const pb::WorkerStatus& cache) {
   }
 }
 
-void PrintPending(const pb::Backlog& pending, const MountEntry& mount) {
+void PrintPending(const pb::Backlog& pending, const connect::MountEntry& mount) {
   Print("pending      {}", IsEmpty(pending) ? "nothing" : Summarise(pending));
   std::vector<std::string> items = Itemise(pending, mount);
   if (items.size() > kPendingLinesShown) {
@@ -140,7 +140,7 @@ void PrintPending(const pb::Backlog& pending, const MountEntry& mount) {
   for (const std::string& item : items) Print("             {}", item);
 }
 
-void PrintIncidents(const pb::MasterStatus& master, const MountEntry& mount) {
+void PrintIncidents(const pb::MasterStatus& master, const connect::MountEntry& mount) {
   for (const pb::Incident& incident : master.incidents()) {
     Print("incident     {}", Describe(incident, mount));
   }

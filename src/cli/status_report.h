@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cli/json.h"
-#include "cli/mount_table.h"
 #include "cli/session.h"
+#include "connect/mount_table.h"
 #include "proto/daemon.pb.h"
 #include "proto/master.pb.h"
 #include "proto/worker.pb.h"
@@ -23,8 +23,8 @@ namespace pcache::cli {
 void PrintPassthrough(const pb::DaemonStatus::Mount& mount);
 void PrintPreconditions(const pb::DaemonStatus::Origin& origin);
 void PrintCache(const pb::WorkerStatus& cache);
-void PrintPending(const pb::Backlog& pending, const MountEntry& mount);
-void PrintIncidents(const pb::MasterStatus& master, const MountEntry& mount);
+void PrintPending(const pb::Backlog& pending, const connect::MountEntry& mount);
+void PrintIncidents(const pb::MasterStatus& master, const connect::MountEntry& mount);
 void PrintMeasures(const pb::MasterStatus& master);
 
 }  // namespace pcache::cli

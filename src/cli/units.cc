@@ -106,15 +106,6 @@ Result<bool> ParseSwitch(std::string_view text) {
   return Fail(Code::kInvalid, "expected true or false");
 }
 
-std::string FormatSize(uint64_t bytes) {
-  if (bytes < kKiB) return fmt::format("{} B", bytes);
-  static constexpr std::string_view kPrefixes = "KMGTPE";
-  double value = static_cast<double>(bytes) / 1024;
-  size_t prefix = 0;
-  for (; value >= 1023.95; ++prefix) value /= 1024;
-  return fmt::format("{:.1f} {}iB", value, kPrefixes[prefix]);
-}
-
 std::string FormatDuration(Duration duration) {
   if (duration < 1s) return fmt::format("{}ms", duration / 1ms);
   if (duration < 1min) return fmt::format("{}s", duration / 1s);

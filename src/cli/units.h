@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/result.h"
+#include "base/size_text.h"
 
 // Quantities as people type and read them. Parsing fails with kInvalid, showing what would work.
 namespace pcache::cli {
@@ -18,7 +19,6 @@ namespace pcache::cli {
 
 [[nodiscard]] Result<bool> ParseSwitch(std::string_view text);
 
-[[nodiscard]] std::string FormatSize(uint64_t bytes);
 [[nodiscard]] std::string FormatDuration(Duration duration);
 // "1 file", "2 files".
 [[nodiscard]] std::string Count(uint64_t count, std::string_view noun);

@@ -3,10 +3,10 @@
 #include "base/slash_path.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/connection.h"
 #include "cli/json.h"
 #include "cli/output.h"
 #include "cli/session.h"
+#include "connect/credentials.h"
 #include "rpc/cluster_methods.h"
 
 namespace pcache::cli {
@@ -75,7 +75,7 @@ Status RunKeyAdd(const Arguments& arguments) {
   if (arguments.IsOn("json")) {
     PrintLine(KeyJson(*added).Set("secret_key", secret).Render());
   } else {
-    PrintLine(FormatKey({.access_key = added->access_key(), .secret = secret}));
+    PrintLine(connect::FormatKey({.access_key = added->access_key(), .secret = secret}));
     Warn("added the key {} for {}{}; it is shown only now, and goes in --key-file or PCACHE_KEY",
          key.name(), key.path(), key.read_only() ? ", read-only" : "");
   }

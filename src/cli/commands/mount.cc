@@ -10,6 +10,7 @@
 #include "cli/daemon/state_directory.h"
 #include "cli/dead_mount.h"
 #include "cli/output.h"
+#include "connect/state_layout.h"
 
 namespace pcache::cli {
 namespace {
@@ -17,14 +18,14 @@ namespace {
 // Clears the dead FUSE mounts at `directory`, and refuses a live PCache there.
 Status VacateMountPoint(const std::string& directory) {
   while (true) {
-    const MountTable table = PCACHE_TRY(MountTable::Read());
-    const MountEntry& mount = table.Holding(directory);
+    const connect::MountTable table = PCACHE_TRY(connect::MountTable::Read());
+    const connect::MountEntry& mount = table.Holding(directory);
     if (mount.directory != directory || !mount.type.starts_with("fuse")) return {};
     if (!IsDeadMount(mount)) {
       if (mount.is_pcache()) {
         return Fail(Code::kExists,
                     "a PCache (pid {0}) is already mounted at {1}; run 'pcache umount {1}' first",
-                    DaemonOf(mount.state).value_or(0), directory);
+                    connect::DaemonOf(mount.state).value_or(0), directory);
       }
       return Fail(Code::kExists, "{} already has a mount ({}); unmount that or choose another",
                   directory, mount.type);
@@ -55,7 +56,7 @@ Status CheckMountPoint(const std::string& directory) {
 }
 
 Status RunMount(const Arguments& arguments) {
-  const MountPlan plan = PCACHE_TRY(PlanMount(arguments, PCACHE_TRY(MountTable::Read())));
+  const MountPlan plan = PCACHE_TRY(PlanMount(arguments, PCACHE_TRY(connect::MountTable::Read())));
   PCACHE_TRY(VacateMountPoint(plan.directory));
   PCACHE_TRY(CheckMountPoint(plan.directory));
   return RunDaemon(plan.process, [&](StateDirectory& state) {

@@ -14,7 +14,7 @@ struct PersistTarget {
 // Returns whether all is well, and adds the path's report to `reports`.
 Result<bool> PersistOne(const Session& session, const PersistTarget& target, bool sparse,
                         Instant deadline, Json& reports) {
-  const MountEntry& mount = session.mount();
+  const connect::MountEntry& mount = session.mount();
   const pb::Backlog left =
       PCACHE_TRY(AwaitPersisted(session.client(), mount, target.node, sparse, deadline));
   const std::vector<pb::Incident> harm = PCACHE_TRY(HarmUnder(session.client(), target.path));

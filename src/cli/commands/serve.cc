@@ -5,7 +5,7 @@ namespace pcache::cli {
 namespace {
 
 Status RunServe(const Arguments& arguments) {
-  const ServePlan plan = PCACHE_TRY(PlanServe(arguments, PCACHE_TRY(MountTable::Read())));
+  const ServePlan plan = PCACHE_TRY(PlanServe(arguments, PCACHE_TRY(connect::MountTable::Read())));
   return RunDaemon(plan.process, [&](StateDirectory& state) { return StartServing(plan, state); });
 }
 

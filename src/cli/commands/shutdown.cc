@@ -4,11 +4,11 @@
 #include "cli/backlog.h"
 #include "cli/cluster_report.h"
 #include "cli/commands/commands.h"
-#include "cli/connection.h"
 #include "cli/output.h"
 #include "cli/session.h"
 #include "cli/units.h"
 #include "cluster/fan_out.h"
+#include "connect/addresses.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/master_methods.h"
 
@@ -184,7 +184,7 @@ class Shutdown {
   }
 
   Status StopOne(const ServerToStop& server) {
-    const auto channel = rpc::Dial(server.addresses, DialOptionsOf(session_.access()));
+    const auto channel = rpc::Dial(server.addresses, connect::DialOptionsOf(session_.access()));
     PCACHE_TRY(channel->Call(rpc::kPing, {}));
     // Unlike a ping, this is answered until the server has closed its sockets.
     for (const Instant deadline = Now() + kServerExitTime; Now() < deadline;) {

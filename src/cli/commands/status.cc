@@ -1,6 +1,7 @@
 #include "cli/backlog.h"
 #include "cli/cluster_status.h"
 #include "cli/commands/commands.h"
+#include "cli/connection.h"
 #include "cli/output.h"
 #include "cli/session.h"
 #include "cli/status_report.h"
@@ -45,7 +46,7 @@ void PrintOrigin(const pb::Link& link, const pb::DaemonStatus::Origin& origin) {
   PrintPreconditions(origin);
 }
 
-void PrintStatus(const Snapshot& status, const MountEntry& entry) {
+void PrintStatus(const Snapshot& status, const connect::MountEntry& entry) {
   const pb::DaemonStatus::Mount& mount = status.daemon.mount();
   const pb::Link& link = status.master.link();
   Print("mount        {} (pid {}{}{})", mount.directory(), status.daemon.pid(),
@@ -60,8 +61,9 @@ void PrintStatus(const Snapshot& status, const MountEntry& entry) {
 }
 
 Status RunStatus(const Arguments& arguments) {
-  MountTable table = PCACHE_TRY(MountTable::Read());
-  const Target target = PCACHE_TRY(FindTarget(table, arguments, arguments.operands));
+  connect::MountTable table = PCACHE_TRY(connect::MountTable::Read());
+  const connect::Target target =
+      PCACHE_TRY(connect::FindTarget(table, ConnectionSettings(arguments), arguments.operands));
   if (target.cluster) return ShowClusterStatus(arguments, std::move(table), target);
 
   const auto session = PCACHE_TRY(Session::Open(std::move(table), target));

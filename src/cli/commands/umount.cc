@@ -9,6 +9,7 @@
 #include "cli/dead_mount.h"
 #include "cli/output.h"
 #include "cli/session.h"
+#include "connect/state_layout.h"
 #include "fuse/mount.h"
 #include "rpc/daemon_methods.h"
 
@@ -21,7 +22,7 @@ constexpr Duration kLingerTime = 10s;
 constexpr Duration kDaemonExitTime = 30s;
 
 // Waits for everything to be persisted, and names what is not.
-Status Drain(client::Client& client, const MountEntry& mount, Instant deadline) {
+Status Drain(client::Client& client, const connect::MountEntry& mount, Instant deadline) {
   pb::Backlog left;
   // Persisting can queue more work, such as a conflict's copy, so one barrier is not enough.
   while (true) {
@@ -48,7 +49,7 @@ Status Linger(rpc::Channel& daemon) {
 }
 
 // `drain` is called once all that was written through the mount is committed.
-Status UnmountAndDrain(rpc::Channel& daemon, const MountEntry& mount,
+Status UnmountAndDrain(rpc::Channel& daemon, const connect::MountEntry& mount,
                        const std::function<Status()>& drain, bool& unmounted) {
   PCACHE_TRY(Linger(daemon));
   const Periodic reminder("linger", [&] {
@@ -68,19 +69,21 @@ Status UnmountAndDrain(rpc::Channel& daemon, const MountEntry& mount,
   return drain();
 }
 
-Status AwaitExit(const MountEntry& mount, const UniqueFd& process) {
+Status AwaitExit(const connect::MountEntry& mount, const UniqueFd& process) {
   pollfd exited{.fd = process.get(), .events = POLLIN};
   // Without a handle on the process, as from another namespace, its lock has to tell.
   const bool gone = process ? poll(&exited, 1, kDaemonExitTime / 1ms) == 1
-                            : !DaemonOf(mount.state, kDaemonExitTime);
+                            : !connect::DaemonOf(mount.state, kDaemonExitTime);
   if (gone) return {};
-  return Fail(Code::kUnavailable, "the daemon has not exited; see {}", LogPath(mount.state));
+  return Fail(Code::kUnavailable, "the daemon has not exited; see {}",
+              connect::LogPath(mount.state));
 }
 
-Status StopLiveMount(const MountTable& table, const MountEntry& mount, Instant deadline) {
+Status StopLiveMount(const connect::MountTable& table, const connect::MountEntry& mount,
+                     Instant deadline) {
   // A cluster goes on persisting by itself, and need not even be reachable.
-  const bool of_cluster = KindOfState(mount.state) == StateKind::kClusterMount;
-  const auto daemon = PCACHE_TRY(ConnectDaemon(mount));
+  const bool of_cluster = connect::KindOfState(mount.state) == connect::StateKind::kClusterMount;
+  const auto daemon = PCACHE_TRY(connect::ConnectDaemon(mount));
   auto session = of_cluster ? nullptr : PCACHE_TRY(Session::Open(table, {.mount = mount}));
   const std::string served = PCACHE_TRY(daemon->Call(rpc::kDaemonStatus, {})).mount().directory();
   if (served != mount.directory && table.Holding(served).state == mount.state) {
@@ -88,7 +91,7 @@ Status StopLiveMount(const MountTable& table, const MountEntry& mount, Instant d
                 mount.directory, served);
   }
   const UniqueFd process(
-      static_cast<int>(syscall(SYS_pidfd_open, DaemonOf(mount.state).value_or(0), 0)));
+      static_cast<int>(syscall(SYS_pidfd_open, connect::DaemonOf(mount.state).value_or(0), 0)));
 
   bool unmounted = false;
   Status drained = UnmountAndDrain(
@@ -109,10 +112,10 @@ Status StopLiveMount(const MountTable& table, const MountEntry& mount, Instant d
 }
 
 // Success must mean "persisted" here too, so this process does the dead daemon's remaining work.
-Status FinishDeadMount(const MountEntry& mount, Instant deadline) {
-  if (access(StorePath(mount.state).c_str(), F_OK) != 0 && errno == ENOENT) return {};
+Status FinishDeadMount(const connect::MountEntry& mount, Instant deadline) {
+  if (access(connect::StorePath(mount.state).c_str(), F_OK) != 0 && errno == ENOENT) return {};
   SetLogLevel(LogLevel::kError);
-  const auto state = PCACHE_TRY(StateDirectory::Lock(mount.state, StateKind::kOneNode));
+  const auto state = PCACHE_TRY(StateDirectory::Lock(mount.state, connect::StateKind::kOneNode));
   const std::optional<pb::NodeSettings> settings = PCACHE_TRY(state->Load());
   if (!settings) return {};
   if (PCACHE_TRY(EffectiveEndpoint(settings->link())) != settings->link().endpoint()) {
@@ -129,9 +132,9 @@ Status FinishDeadMount(const MountEntry& mount, Instant deadline) {
 
 Status RunUmount(const Arguments& arguments) {
   const Instant deadline = Now() + PCACHE_TRY(arguments.Time("timeout", kDefaultUmountTimeout));
-  const MountTable table = PCACHE_TRY(MountTable::Read());
+  const connect::MountTable table = PCACHE_TRY(connect::MountTable::Read());
   const std::string directory = PCACHE_TRY(table.Resolve(arguments.operands.front()));
-  const MountEntry& mount = table.Holding(directory);
+  const connect::MountEntry& mount = table.Holding(directory);
   if (!mount.is_pcache()) return Fail(Code::kNotFound, "no PCache is mounted at {}", directory);
   if (mount.directory != directory) {
     return Fail(Code::kNotFound, "{} is inside a mount; unmount {}", directory, mount.directory);
@@ -142,7 +145,7 @@ Status RunUmount(const Arguments& arguments) {
   }
   if (!IsDeadMount(mount)) return StopLiveMount(table, mount, deadline);
   PCACHE_TRY(ClearDeadMount(mount));
-  if (const auto pid = DaemonOf(mount.state, kTimeToDie)) {
+  if (const auto pid = connect::DaemonOf(mount.state, kTimeToDie)) {
     Warn("cleared a dead mount; its state is in use again, by pid {}", *pid);
     return {};
   }

@@ -2,11 +2,11 @@
 
 #include "cli/cluster_report.h"
 #include "cli/commands/commands.h"
-#include "cli/connection.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/session.h"
 #include "cli/units.h"
+#include "connect/addresses.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/worker_methods.h"
 
@@ -38,7 +38,8 @@ Status RunWorkerLs(const Arguments& arguments) {
     Print(kRow, cluster::FormatWorkerId(worker.id()), StateOf(worker), worker.host(), host_width,
           worker.rack().empty() ? "-" : worker.rack(), rack_width,
           FormatSize(worker.capacity_bytes()), cache ? FormatSize(cache->used_bytes()) : "-",
-          cache ? FormatSize(cache->dirty_bytes()) : "-", JoinAddresses(worker.addresses()));
+          cache ? FormatSize(cache->dirty_bytes()) : "-",
+          connect::JoinAddresses(worker.addresses()));
   }
   for (const auto& [worker, cache, error] : reports) {
     if (!error.empty()) Warn("worker {} does not answer: {}", NameOf(worker), error);

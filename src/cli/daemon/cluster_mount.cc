@@ -5,13 +5,14 @@
 #include "base/cancel.h"
 #include "base/slash_path.h"
 #include "cli/command_line.h"
-#include "cli/connection.h"
 #include "cli/daemon/mount_door.h"
 #include "cli/daemon/server.h"
-#include "cli/local_servers.h"
 #include "cli/output.h"
-#include "cli/target.h"
 #include "client/namespace.h"
+#include "connect/addresses.h"
+#include "connect/connection.h"
+#include "connect/local_servers.h"
+#include "connect/target.h"
 #include "rpc/daemon_methods.h"
 
 namespace pcache::cli {
@@ -27,7 +28,7 @@ class ClusterMount final : public Service {
   explicit ClusterMount(MountPlan plan) : plan_(std::move(plan)), access_(*plan_.cluster) {}
 
   Status Start(StateDirectory& state) {
-    view_ = PCACHE_TRY(ConnectCluster(access_));
+    view_ = PCACHE_TRY(connect::ConnectCluster(access_));
     access_.set_cluster(view_->map()->message().name());
     if (view_->map()->message().closing()) {
       return Fail(Code::kUnavailable, "the cluster is shutting down; mount once it is back");
@@ -82,13 +83,15 @@ class ClusterMount final : public Service {
   void WindDown() override {
     if (view_->map()->message().closing()) LogInfo("the cluster is shutting down");
     door_.Close();
-    const CancelScope impatience([end = Now() + kLeaseClosingTime] { return Now() > end; });
+    const CancelScope impatience(
+        [end = Now() + connect::kLeaseClosingTime] { return Now() > end; });
     client_.reset();
   }
 
  private:
   [[nodiscard]] std::string Url() const {
-    return fmt::format("{}{}{}", kClusterScheme, JoinAddresses(access_.masters()), access_.root());
+    return fmt::format("{}{}{}", connect::kClusterScheme, connect::JoinAddresses(access_.masters()),
+                       access_.root());
   }
 
   // Only a link can give it, and a mount that asks must not get less without a word.
@@ -109,16 +112,18 @@ class ClusterMount final : public Service {
   Result<WorkerId> ChooseWorker() {
     if (plan_.without_worker) return 0;
     if (!plan_.worker_state.empty()) return NamedWorker();
-    if (const WorkerId id = WorkerOnThisMachine(*view_->map()); id != 0) return id;
+    if (const WorkerId id = connect::WorkerOnThisMachine(*view_->map()); id != 0) return id;
     const CancelScope impatience([deadline = Now() + kWorkerJoinTime] { return Now() > deadline; });
     // Only the wait matters: the map says whether any of them is ours.
-    for (const std::string& state : LocalServers()) std::ignore = TargetOfServer(state);
-    return WorkerOnThisMachine(*view_->Refresh().value_or(view_->map()));
+    for (const std::string& state : connect::LocalServers())
+      std::ignore = connect::TargetOfServer(state);
+    return connect::WorkerOnThisMachine(*view_->Refresh().value_or(view_->map()));
   }
 
   Result<WorkerId> NamedWorker() {
     const std::string& state = plan_.worker_state;
-    std::ignore = TargetOfServer(state);  // It may be starting. It may also be down for now.
+    std::ignore =
+        connect::TargetOfServer(state);  // It may be starting. It may also be down for now.
     const auto id = WorkerOfState(state);
     if (Is(id, Code::kNotFound)) {
       return Fail(Code::kNotFound,

@@ -8,6 +8,7 @@
 #include "cli/daemon/node.h"
 #include "cli/output.h"
 #include "cli/units.h"
+#include "connect/state_layout.h"
 #include "jobs/runner.h"
 #include "rpc/daemon_methods.h"
 #include "rpc/worker_methods.h"
@@ -60,7 +61,7 @@ Status Daemon::Start(StateDirectory& state) {
     *plan_.node.mutable_cache_directories() = previous->cache_directories();
   }
   if (plan_.node.cache_directories().empty()) {
-    plan_.node.add_cache_directories(DefaultCachePath(state.path()));
+    plan_.node.add_cache_directories(connect::DefaultCachePath(state.path()));
   }
 
   PCACHE_TRY(ReachOrigin(previous && SameOrigin(previous->link(), plan_.node.link())));
@@ -104,7 +105,7 @@ Status Daemon::Announce() {
     if (!disk.failure().empty()) Warn("warning: {} is set aside: {}", disk.path(), disk.failure());
   }
   for (const std::string& warning : warnings_) WarnLine(warning);
-  const MountEntry mount{.directory = plan_.directory, .root = "/"};
+  const connect::MountEntry mount{.directory = plan_.directory, .root = "/"};
   for (const pb::Incident& incident : PCACHE_TRY(HarmUnder(node_->client(), "/"))) {
     WarnLine(Describe(incident, mount));
   }

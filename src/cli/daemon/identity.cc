@@ -76,10 +76,4 @@ bool IsLoopback(std::string_view address) {
          address.starts_with("localhost:");
 }
 
-std::string ThisHostName() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 }  // namespace pcache::cli

@@ -27,6 +27,4 @@ struct Identity {
 
 [[nodiscard]] bool IsLoopback(std::string_view address);
 
-[[nodiscard]] std::string ThisHostName();
-
 }  // namespace pcache::cli

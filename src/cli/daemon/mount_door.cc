@@ -4,6 +4,7 @@
 
 #include "base/cancel.h"
 #include "cli/command_line.h"
+#include "connect/state_layout.h"
 #include "rpc/daemon_methods.h"
 
 namespace pcache::cli {
@@ -39,9 +40,9 @@ MountDoor::MountDoor(const MountPlan& plan, rpc::Dispatcher& dispatcher, Duratio
 Status MountDoor::Open(client::Client& client, uint64_t memory_bytes) {
   // Held until the mount is in place, so that early callers wait rather than find none.
   const std::scoped_lock lock(mount_mutex_);
-  server_ = PCACHE_TRY(rpc::Listen(SocketPath(plan_.process.state), dispatcher_));
+  server_ = PCACHE_TRY(rpc::Listen(connect::SocketPath(plan_.process.state), dispatcher_));
   mount_ = PCACHE_TRY(fuse::Start({.directory = plan_.directory,
-                                   .device_name = DeviceName(plan_.process.state),
+                                   .device_name = connect::DeviceName(plan_.process.state),
                                    .allow_other = plan_.allow_other,
                                    .read_only = plan_.read_only,
                                    .passthrough = plan_.passthrough,

@@ -6,6 +6,7 @@
 #include "base/slash_path.h"
 #include "cli/backlog.h"
 #include "cli/daemon/link_origins.h"
+#include "connect/state_layout.h"
 #include "master/job_table.h"
 #include "origin/open.h"
 #include "origin/s3/settings.h"
@@ -66,7 +67,7 @@ Result<std::unique_ptr<Node>> Node::Start(StateDirectory& state, const pb::NodeS
                                         settings.cache_directories().end());
 
   std::unique_ptr<Node> node(new Node(state, settings));
-  node->store_ = PCACHE_TRY(store::OpenRocksStore(StorePath(state.path()), memory.store));
+  node->store_ = PCACHE_TRY(store::OpenRocksStore(connect::StorePath(state.path()), memory.store));
   master::ServeJobTable(*node->store_, dispatcher);
   node->master_ = PCACHE_TRY(master::Start({.link = settings.link(), .memory_bytes = memory.master},
                                            *node->store_, origins, dispatcher));

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/slash_path.h"
 #include "cli/units.h"
+#include "connect/state_layout.h"
 
 namespace pcache::cli {
 namespace {
@@ -39,8 +40,8 @@ std::vector<Flag> NodeFlags() {
   };
 }
 
-Result<ProcessPlan> PlanProcess(const Arguments& arguments, const MountTable& table, StateKind kind,
-                                const std::string& default_state) {
+Result<ProcessPlan> PlanProcess(const Arguments& arguments, const connect::MountTable& table,
+                                connect::StateKind kind, const std::string& default_state) {
   ProcessPlan plan{.kind = kind, .foreground = arguments.IsOn("foreground")};
   plan.state =
       PCACHE_TRY(table.Resolve(arguments.Has("state") ? arguments.Text("state") : default_state));
@@ -57,7 +58,8 @@ Result<pb::NodeSettings> PlanNode(const Arguments& arguments) {
   return node;
 }
 
-Status PlanCache(const Arguments& arguments, const MountTable& table, pb::NodeSettings& node) {
+Status PlanCache(const Arguments& arguments, const connect::MountTable& table,
+                 pb::NodeSettings& node) {
   node.set_cache_bytes(PCACHE_TRY(SizeAtLeast(arguments, "cache-size", kMinCacheBytes, 0)));
   for (const std::string& directory : arguments.Texts("cache-dir")) {
     node.add_cache_directories(PCACHE_TRY(table.Resolve(directory)));
@@ -67,7 +69,7 @@ Status PlanCache(const Arguments& arguments, const MountTable& table, pb::NodeSe
 
 // A daemon that reached its own files through its mount would wait for itself, and one that saw
 // them in its origin would cache its cache.
-Status CheckPlaces(const MountTable& table, const std::string& state_path,
+Status CheckPlaces(const connect::MountTable& table, const std::string& state_path,
                    const pb::NodeSettings& node, std::vector<Place> others) {
   std::vector<Place> places = std::move(others);
   const size_t first_own = places.size();
@@ -80,12 +82,12 @@ Status CheckPlaces(const MountTable& table, const std::string& state_path,
     for (size_t j = 0; j < places.size(); ++j) {
       if (i == j || !IsAtOrUnder(places[i].path, places[j].path)) continue;
       const bool cache_in_state = j == first_own && i > j && places[i].path != state_path &&
-                                  !IsAtOrUnder(places[i].path, StorePath(state_path));
+                                  !IsAtOrUnder(places[i].path, connect::StorePath(state_path));
       if (!cache_in_state) return RefuseNesting(places[i], places[j]);
     }
   }
   for (size_t i = first_own; i < places.size(); ++i) {
-    const MountEntry& holder = table.Holding(places[i].path);
+    const connect::MountEntry& holder = table.Holding(places[i].path);
     if (!holder.is_network()) continue;
     return Fail(
         Code::kInvalid, "the {} {} is on a network file system ({}); choose a local disk with {}",

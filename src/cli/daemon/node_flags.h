@@ -6,7 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/daemon/process.h"
-#include "cli/mount_table.h"
+#include "connect/mount_table.h"
 #include "proto/daemon.pb.h"
 
 // What `mount` and `serve` take alike: a process's directories, budgets and log.
@@ -14,11 +14,13 @@ namespace pcache::cli {
 
 [[nodiscard]] std::vector<Flag> NodeFlags();
 
-[[nodiscard]] Result<ProcessPlan> PlanProcess(const Arguments& arguments, const MountTable& table,
-                                              StateKind kind, const std::string& default_state);
+[[nodiscard]] Result<ProcessPlan> PlanProcess(const Arguments& arguments,
+                                              const connect::MountTable& table,
+                                              connect::StateKind kind,
+                                              const std::string& default_state);
 // Without a link or a cache.
 [[nodiscard]] Result<pb::NodeSettings> PlanNode(const Arguments& arguments);
-[[nodiscard]] Status PlanCache(const Arguments& arguments, const MountTable& table,
+[[nodiscard]] Status PlanCache(const Arguments& arguments, const connect::MountTable& table,
                                pb::NodeSettings& node);
 
 struct Place {
@@ -28,7 +30,7 @@ struct Place {
 
 // Refuses a state or cache directory that is on a network file system, or overlaps another or one
 // of `others`.
-[[nodiscard]] Status CheckPlaces(const MountTable& table, const std::string& state_path,
+[[nodiscard]] Status CheckPlaces(const connect::MountTable& table, const std::string& state_path,
                                  const pb::NodeSettings& node, std::vector<Place> others);
 
 }  // namespace pcache::cli

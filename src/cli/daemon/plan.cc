@@ -4,14 +4,16 @@
 #include "cli/daemon/node.h"
 #include "cli/daemon/node_flags.h"
 #include "cli/link_flags.h"
-#include "cli/target.h"
+#include "connect/addresses.h"
+#include "connect/state_layout.h"
+#include "connect/target.h"
 
 namespace pcache::cli {
 namespace {
 
 constexpr std::string_view kFileScheme = "file://";
 
-Status PlanOneNode(const Arguments& arguments, const MountTable& table, MountPlan& plan) {
+Status PlanOneNode(const Arguments& arguments, const connect::MountTable& table, MountPlan& plan) {
   for (const char* flag : {"worker", "cluster", "secret-file", "key-file", "tls"}) {
     if (!arguments.IsTyped(flag)) continue;
     return Fail(Code::kInvalid, "--{} is for a cluster; mount pcache://HOST:PORT/PATH to use one",
@@ -24,8 +26,8 @@ Status PlanOneNode(const Arguments& arguments, const MountTable& table, MountPla
   }
   link.set_endpoint(PCACHE_TRY(EffectiveEndpoint(link)));
   PCACHE_TRY(PlanCache(arguments, table, plan.node));
-  plan.process = PCACHE_TRY(PlanProcess(arguments, table, StateKind::kOneNode,
-                                        DefaultStatePath(link.url(), link.endpoint())));
+  plan.process = PCACHE_TRY(PlanProcess(arguments, table, connect::StateKind::kOneNode,
+                                        connect::DefaultStatePath(link.url(), link.endpoint())));
   return {};
 }
 
@@ -48,19 +50,21 @@ Status RefuseWhatTheClusterOwns(const Arguments& arguments) {
   return {};
 }
 
-Status PlanClusterMount(const Arguments& arguments, const MountTable& table, MountPlan& plan) {
+Status PlanClusterMount(const Arguments& arguments, const connect::MountTable& table,
+                        MountPlan& plan) {
   PCACHE_TRY(RefuseWhatTheClusterOwns(arguments));
   const std::string& source = arguments.operands.front();
-  const ClusterUrl url = PCACHE_TRY(ParseClusterUrl(source));
-  plan.process = PCACHE_TRY(PlanProcess(arguments, table, StateKind::kClusterMount,
-                                        DefaultStatePath(plan.directory, source)));
+  const connect::ClusterUrl url = PCACHE_TRY(connect::ParseClusterUrl(source));
+  plan.process = PCACHE_TRY(PlanProcess(arguments, table, connect::StateKind::kClusterMount,
+                                        connect::DefaultStatePath(plan.directory, source)));
   plan.read_only = arguments.IsOn("read-only");
   plan.needs_write_through = arguments.IsOn("write-through");
   plan.without_worker = arguments.Text("worker") == "none";
   if (arguments.Has("worker") && !plan.without_worker) {
     plan.worker_state = PCACHE_TRY(table.Resolve(arguments.Text("worker")));
   }
-  plan.cluster = PCACHE_TRY(FindCluster(table, arguments, source)).cluster;
+  plan.cluster =
+      PCACHE_TRY(connect::FindCluster(table, ConnectionSettings(arguments), source)).cluster;
   plan.cluster->set_root(url.path);
   return {};
 }
@@ -83,13 +87,13 @@ std::vector<Flag> MountFlags() {
   return flags;
 }
 
-Result<MountPlan> PlanMount(const Arguments& arguments, const MountTable& table) {
+Result<MountPlan> PlanMount(const Arguments& arguments, const connect::MountTable& table) {
   MountPlan plan;
   plan.directory = PCACHE_TRY(table.Resolve(arguments.operands.back()));
   plan.node = PCACHE_TRY(PlanNode(arguments));
   plan.allow_other = arguments.IsOn("allow-other");
   plan.passthrough = !arguments.IsOn("no-passthrough");
-  const bool of_cluster = arguments.operands.front().starts_with(kClusterScheme);
+  const bool of_cluster = arguments.operands.front().starts_with(connect::kClusterScheme);
   PCACHE_TRY(of_cluster ? PlanClusterMount(arguments, table, plan)
                         : PlanOneNode(arguments, table, plan));
 

@@ -6,7 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/daemon/process.h"
-#include "cli/mount_table.h"
+#include "connect/mount_table.h"
 #include "proto/daemon.pb.h"
 
 namespace pcache::cli {
@@ -31,6 +31,7 @@ struct MountPlan {
 [[nodiscard]] std::vector<Flag> MountFlags();
 
 // The operands are SOURCE and DIR.
-[[nodiscard]] Result<MountPlan> PlanMount(const Arguments& arguments, const MountTable& table);
+[[nodiscard]] Result<MountPlan> PlanMount(const Arguments& arguments,
+                                          const connect::MountTable& table);
 
 }  // namespace pcache::cli

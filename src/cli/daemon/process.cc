@@ -14,6 +14,7 @@
 
 #include "base/cancel.h"
 #include "cli/output.h"
+#include "connect/state_layout.h"
 
 namespace pcache::cli {
 namespace {
@@ -71,7 +72,7 @@ Status Serve(const ProcessPlan& plan, const StartService& start,
   PrepareProcess();
   const auto state = PCACHE_TRY(StateDirectory::Lock(plan.state, plan.kind));
   SetLogLevel(plan.log_level);
-  if (!plan.foreground) LogToFile(LogPath(plan.state));
+  if (!plan.foreground) LogToFile(connect::LogPath(plan.state));
 
   bool signalled = false;
   std::unique_ptr<Service> daemon;
@@ -79,7 +80,7 @@ Status Serve(const ProcessPlan& plan, const StartService& start,
     const CancelScope stoppable([&] { return signalled = signalled || AwaitStopSignal({}); });
     auto running = start(*state);
     // Being stopped while it waits for its cluster is no failure of a server.
-    if (!running && signalled && plan.kind == StateKind::kServer) return {};
+    if (!running && signalled && plan.kind == connect::StateKind::kServer) return {};
     daemon = PCACHE_TRY(std::move(running));
   }
   Status announced = daemon->Announce();
@@ -105,7 +106,7 @@ Status LeaveCaller(const ProcessPlan& plan) {
   const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
   // What the runtime prints on a crash belongs in the log.
   const UniqueFd log(
-      open(LogPath(plan.state).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+      open(connect::LogPath(plan.state).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
   if (!null || dup2(null.get(), STDIN_FILENO) < 0 || dup2(null.get(), STDOUT_FILENO) < 0 ||
       dup2((log ? log : null).get(), STDERR_FILENO) < 0 || chdir("/") != 0) {
     return FailErrno(errno, "cannot go into the background");
@@ -165,7 +166,7 @@ Status RunDaemon(const ProcessPlan& plan, const StartService& start) {
   waitpid(child, &status, 0);
   if (WIFSIGNALED(status)) {
     return Fail(Code::kInternal, "the daemon died of signal {} while starting; see {}",
-                WTERMSIG(status), LogPath(plan.state));
+                WTERMSIG(status), connect::LogPath(plan.state));
   }
   // The child has said why.
   return Fail(WEXITSTATUS(status) == 2 ? Code::kInvalid : Code::kIo, "");

@@ -24,7 +24,7 @@ class Service {
 
 struct ProcessPlan {
   std::string state;  // Resolved.
-  StateKind kind = StateKind::kOneNode;
+  connect::StateKind kind = connect::StateKind::kOneNode;
   bool foreground = false;
   LogLevel log_level = LogLevel::kInfo;
 };

@@ -12,6 +12,9 @@
 #include "cli/daemon/node_flags.h"
 #include "cli/local_files.h"
 #include "cli/output.h"
+#include "connect/addresses.h"
+#include "connect/credentials.h"
+#include "connect/state_layout.h"
 
 namespace pcache::cli {
 namespace {
@@ -51,18 +54,18 @@ Result<std::vector<std::string>> AddressesOfFlag(const Arguments& arguments,
                                                  std::string_view flag) {
   std::vector<std::string> all;
   for (std::string_view text : arguments.Texts(flag)) {
-    if (text.starts_with(kClusterScheme)) {
-      text.remove_prefix(kClusterScheme.size());
+    if (text.starts_with(connect::kClusterScheme)) {
+      text.remove_prefix(connect::kClusterScheme.size());
       if (text.ends_with('/')) text.remove_suffix(1);
     }
-    const auto addresses = ParseAddresses(text);
+    const auto addresses = connect::ParseAddresses(text);
     if (!addresses) return arguments.Refuse(flag, addresses.error().message);
     all.insert(all.end(), addresses->begin(), addresses->end());
   }
   return all;
 }
 
-Result<std::string> ReadableFile(const Arguments& arguments, const MountTable& table,
+Result<std::string> ReadableFile(const Arguments& arguments, const connect::MountTable& table,
                                  std::string_view flag) {
   if (!arguments.Has(flag)) return "";
   std::string path = PCACHE_TRY(table.Resolve(arguments.Text(flag), /*follow=*/false));
@@ -70,7 +73,8 @@ Result<std::string> ReadableFile(const Arguments& arguments, const MountTable& t
   return arguments.Refuse(flag, FailErrno(errno, "cannot read it").error().message);
 }
 
-Status PlanEtcd(const Arguments& arguments, const MountTable& table, store::EtcdOptions& etcd) {
+Status PlanEtcd(const Arguments& arguments, const connect::MountTable& table,
+                store::EtcdOptions& etcd) {
   if (arguments.Has("store")) {
     const auto url = store::CanonicalEtcdUrl(arguments.Text("store"));
     if (!url) return Wrap(url.error(), "--store");
@@ -95,7 +99,7 @@ Status PlanEtcd(const Arguments& arguments, const MountTable& table, store::Etcd
   return arguments.Refuse("etcd-quota", "give etcd's --quota-backend-bytes, such as 8G");
 }
 
-Status PlanMaster(const Arguments& arguments, const MountTable& table, ServerPlan& plan) {
+Status PlanMaster(const Arguments& arguments, const connect::MountTable& table, ServerPlan& plan) {
   if (arguments.IsTyped("cluster")) {
     return Fail(Code::kInvalid,
                 "--cluster is for joining as a worker: add --roles worker. Another master joins by "
@@ -142,7 +146,7 @@ Result<std::string> HostFacing(const std::string& peer) {
     auto* ours = reinterpret_cast<sockaddr*>(&storage);
     socklen_t size = sizeof storage;
     std::array<char, NI_MAXHOST> text{};
-    if (connect(probe.get(), each->ai_addr, each->ai_addrlen) == 0 &&
+    if (::connect(probe.get(), each->ai_addr, each->ai_addrlen) == 0 &&
         getsockname(probe.get(), ours, &size) == 0 &&
         getnameinfo(ours, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) == 0) {
       return each->ai_family == AF_INET6 ? fmt::format("[{}]", text.data()) : text.data();
@@ -206,16 +210,16 @@ std::vector<Flag> ServeFlags() {
   return flags;
 }
 
-Result<ServePlan> PlanServe(const Arguments& arguments, const MountTable& table) {
+Result<ServePlan> PlanServe(const Arguments& arguments, const connect::MountTable& table) {
   ServePlan plan;
-  plan.process =
-      PCACHE_TRY(PlanProcess(arguments, table, StateKind::kServer, StateHome() + "/server"));
+  plan.process = PCACHE_TRY(
+      PlanProcess(arguments, table, connect::StateKind::kServer, connect::StateHome() + "/server"));
   plan.process.foreground = true;
   plan.node = PCACHE_TRY(PlanNode(arguments));
 
   ServerPlan& server = plan.server;
   PCACHE_TRY(PlanRoles(arguments, server));
-  server.secret = PCACHE_TRY(GivenSecret(arguments));
+  server.secret = PCACHE_TRY(connect::GivenSecret(ConnectionSettings(arguments)));
   PCACHE_TRY(server.master ? PlanMaster(arguments, table, server) : PlanJoining(arguments, server));
   if (server.worker) {
     PCACHE_TRY(PlanCache(arguments, table, plan.node));

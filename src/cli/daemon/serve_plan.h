@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "cli/daemon/process.h"
 #include "cli/daemon/server.h"
-#include "cli/mount_table.h"
+#include "connect/mount_table.h"
 #include "proto/daemon.pb.h"
 
 namespace pcache::cli {
@@ -20,6 +20,7 @@ struct ServePlan {
 
 [[nodiscard]] std::vector<Flag> ServeFlags();
 
-[[nodiscard]] Result<ServePlan> PlanServe(const Arguments& arguments, const MountTable& table);
+[[nodiscard]] Result<ServePlan> PlanServe(const Arguments& arguments,
+                                          const connect::MountTable& table);
 
 }  // namespace pcache::cli

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "base/environment.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "cli/daemon/identity.h"
 #include "cli/daemon/leader_jobs.h"
 #include "cli/daemon/link_origins.h"
 #include "cli/daemon/state_directory.h"
+#include "connect/state_layout.h"
 #include "jobs/cluster/cluster_jobs.h"
 #include "master/cluster/cluster_master.h"
 #include "rpc/cluster_methods.h"
@@ -72,7 +74,7 @@ class RunningServer final : public Server {
     // Before the sockets are bound, since callers would wait on them while a large store loads.
     const auto store = plan_.master ? PCACHE_TRY(OpenStore(plan_.etcd.url)) : nullptr;
     auto listeners =
-        PCACHE_TRY(rpc::Bind(plan_.listen, plan_.worker ? SocketPath(plan_.state) : ""));
+        PCACHE_TRY(rpc::Bind(plan_.listen, plan_.worker ? connect::SocketPath(plan_.state) : ""));
     addresses_ = PCACHE_TRY(AdvertisedAddresses(listeners->addresses(), plan_.advertise));
 
     if (plan_.master) PCACHE_TRY(StartMaster(store));
@@ -101,7 +103,7 @@ class RunningServer final : public Server {
   Result<std::shared_ptr<store::Store>> OpenStore(const std::string& url) const {
     if (url.empty()) {
       return std::make_shared<store::SyncedStore>(
-          PCACHE_TRY(store::OpenRocksStore(StorePath(plan_.state), memory_.store)));
+          PCACHE_TRY(store::OpenRocksStore(connect::StorePath(plan_.state), memory_.store)));
     }
     store::EtcdOptions options = plan_.etcd;
     options.url = url;
@@ -217,7 +219,7 @@ class RunningServer final : public Server {
     self.set_rack(plan_.rack);
     self.set_tls(tls_);
     self.set_machine(cluster::ThisMachine());
-    self.set_socket(SocketPath(plan_.state));
+    self.set_socket(connect::SocketPath(plan_.state));
     self.set_capacity_bytes(
         PCACHE_TRY(worker_methods_.Call(rpc::kWorkerStatus, {})).capacity_bytes());
     joined_ = true;

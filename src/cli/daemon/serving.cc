@@ -4,11 +4,13 @@
 
 #include "base/slash_path.h"
 #include "cli/command_line.h"
-#include "cli/connection.h"
 #include "cli/daemon/identity.h"
 #include "cli/local_files.h"
-#include "cli/local_servers.h"
 #include "cli/output.h"
+#include "connect/addresses.h"
+#include "connect/credentials.h"
+#include "connect/local_servers.h"
+#include "connect/state_layout.h"
 #include "rpc/daemon_methods.h"
 
 namespace pcache::cli {
@@ -54,7 +56,7 @@ class Serving final : public Service {
 
     dispatcher_.Handle(rpc::kClusterAccess,
                        [this](const pb::Empty&) -> Result<pb::ClusterAccess> { return Access(); });
-    commands_ = PCACHE_TRY(rpc::Listen(CommandSocketPath(state_.path()), dispatcher_));
+    commands_ = PCACHE_TRY(rpc::Listen(connect::CommandSocketPath(state_.path()), dispatcher_));
     LogInfo("pcache {} (pid {}) is serving", Version(), getpid());
     return {};
   }
@@ -65,12 +67,12 @@ class Serving final : public Service {
     Print("Serving cluster {} as {}{}{} {} on {}", server_->cluster_name(),
           plan.master ? "master" : "", plan.master && plan.worker ? " and " : "",
           plan.worker ? "worker" : "", cluster::FormatWorkerId(server_->id()),
-          JoinAddresses(addresses));
+          connect::JoinAddresses(addresses));
     Print("  state   {}", state_.path());
     if (plan.master) Print("  store   {}", plan.etcd.url.empty() ? "embedded" : plan.etcd.url);
     for (const std::string& cache : plan.cache_directories) Print("  cache   {}", cache);
     if (secret_is_kept_) {
-      Print("  secret  {}{}", SecretPath(state_.path()),
+      Print("  secret  {}{}", connect::SecretPath(state_.path()),
             secret_is_new_ ? " (new; other servers need a copy)" : "");
     }
     if (plan.master && std::ranges::all_of(addresses, IsLoopback)) {
@@ -89,8 +91,8 @@ class Serving final : public Service {
  private:
   Status SettleSecret(bool first_run) {
     if (!plan_.server.secret.empty()) return {};
-    const std::string path = SecretPath(state_.path());
-    auto secret = ReadSecretFile(path);
+    const std::string path = connect::SecretPath(state_.path());
+    auto secret = connect::ReadSecretFile(path);
     if (Is(secret, Code::kNotFound)) {
       if (!first_run) {
         return Fail(Code::kInvalid,
@@ -117,10 +119,10 @@ class Serving final : public Service {
       return {};
     }
     if (node.cache_directories().empty()) {
-      node.add_cache_directories(DefaultCachePath(state_.path()));
+      node.add_cache_directories(connect::DefaultCachePath(state_.path()));
     }
     PCACHE_TRY(CheckNoDiskForgotten(previous, node, state_.path()));
-    const MountTable table = PCACHE_TRY(MountTable::Read());
+    const connect::MountTable table = PCACHE_TRY(connect::MountTable::Read());
     for (const std::string& cache : node.cache_directories()) {
       PCACHE_TRY(state_.PrepareCache(cache));
       plan_.server.cache_directories.push_back(cache);
@@ -145,7 +147,7 @@ class Serving final : public Service {
   bool secret_is_kept_ = false;  // In the state directory.
   bool secret_is_new_ = false;
 
-  ServerListing listing_;
+  connect::ServerListing listing_;
   std::unique_ptr<Server> server_;
   rpc::Dispatcher dispatcher_;
   std::unique_ptr<rpc::Server> commands_;

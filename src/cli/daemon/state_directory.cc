@@ -5,12 +5,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <filesystem>
 #include <ranges>
-#include <thread>
 
-#include "base/hash.h"
 #include "base/slash_path.h"
 #include "base/text.h"
 #include "cli/local_files.h"
@@ -21,20 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct StateFormat {
-  std::string_view text;
-  std::string_view owner;
-};
-// In the order of StateKind.
-constexpr auto kStateFormats = std::to_array<StateFormat>({
-    {"pcache state 1", "a one-node PCache"},
-    {"pcache mount 1", "a mount of a cluster"},
-    {"pcache server 1", "a cluster's server"},
-});
-const StateFormat& FormatOf(StateKind kind) { return kStateFormats.at(static_cast<size_t>(kind)); }
-
-constexpr std::string_view kFormatName = "format";
-constexpr std::string_view kLockName = "lock";
 constexpr std::string_view kSettingsName = "settings";
 constexpr std::string_view kCacheOwnerName = "pcache-state";
 
@@ -59,43 +42,8 @@ std::vector<std::string> PathsIn(const std::string& directory) {
 
 }  // namespace
 
-std::optional<StateKind> KindOfState(std::string_view state) {
-  const std::string text = ReadWholeFile(ChildPath(state, kFormatName), kMiB).value_or("");
-  const auto* found = std::ranges::find(kStateFormats, Trim(text), &StateFormat::text);
-  if (found == kStateFormats.end()) return std::nullopt;
-  return static_cast<StateKind>(found - kStateFormats.begin());
-}
-
-std::string SocketPath(std::string_view state) { return ChildPath(state, "control.sock"); }
-std::string LogPath(std::string_view state) { return ChildPath(state, "pcache.log"); }
-std::string StorePath(std::string_view state) { return ChildPath(state, "store"); }
-std::string DefaultCachePath(std::string_view state) { return ChildPath(state, "cache"); }
-std::string SecretPath(std::string_view state) { return ChildPath(state, "secret"); }
-std::string CommandSocketPath(std::string_view state) { return ChildPath(state, "commands.sock"); }
-
-std::string StateHome() {
-  const std::string base = Variable("XDG_STATE_HOME");
-  return (base.starts_with('/') ? base : ExpandHome("~/.local/state")) + "/pcache";
-}
-
-std::string DefaultStatePath(std::string_view url, std::string_view endpoint) {
-  while (endpoint.ends_with('/')) endpoint.remove_suffix(1);
-  std::string label(LastName(url).substr(0, 24));
-  std::ranges::replace_if(label, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
-  return fmt::format("{}/{}-{:016x}", StateHome(), label, Hash64(url, Hash64(endpoint)));
-}
-
-std::optional<pid_t> DaemonOf(std::string_view state, Duration patience) {
-  const UniqueFd file(open(ChildPath(state, kLockName).c_str(), O_RDONLY | O_CLOEXEC));
-  for (const Instant deadline = Now() + patience;; std::this_thread::sleep_for(5ms)) {
-    struct flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    if (fcntl(file.get(), F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return std::nullopt;
-    if (Now() >= deadline) return lock.l_pid;
-  }
-}
-
 Result<std::unique_ptr<StateDirectory>> StateDirectory::Lock(const std::string& path,
-                                                             StateKind kind) {
+                                                             connect::StateKind kind) {
   std::unique_ptr<StateDirectory> state(new StateDirectory(path, kind));
   if (const Status made = state->MakeDirectories(path); !made) {
     return Fail(made.error().code, "{}; choose a state directory with --state",
@@ -142,17 +90,18 @@ Status StateDirectory::CheckUsable() const {
     return Fail(Code::kDenied, "state directory {} belongs to user {}; choose another --state",
                 path_, status.st_uid);
   }
-  if (const auto kind = KindOfState(path_); kind && kind != kind_) {
+  if (const auto kind = connect::KindOfState(path_); kind && kind != kind_) {
     return Fail(Code::kInvalid, "state directory {} belongs to {}; give {} a --state of its own{}",
-                path_, FormatOf(*kind).owner, FormatOf(kind_).owner,
-                kind == StateKind::kServer && kind_ == StateKind::kClusterMount
+                path_, connect::FormatOf(*kind).owner, connect::FormatOf(kind_).owner,
+                kind == connect::StateKind::kServer && kind_ == connect::StateKind::kClusterMount
                     ? ", and name this one with --worker"
                     : "");
   }
-  if (Exists(ChildPath(path_, kFormatName))) return {};
+  if (Exists(ChildPath(path_, connect::kFormatName))) return {};
 
   // What a first start makes before it has written the format, and what a new disk comes with.
-  static constexpr auto kHarmless = std::to_array({kLockName, {"format.new"}, {"lost+found"}});
+  static constexpr auto kHarmless =
+      std::to_array({connect::kLockName, {"format.new"}, {"lost+found"}});
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
     const std::string name = entry.path().filename();
@@ -166,8 +115,8 @@ Status StateDirectory::CheckUsable() const {
 }
 
 Status StateDirectory::TakeLock() {
-  const std::string path = ChildPath(path_, kLockName);
-  std::optional<pid_t> holder = DaemonOf(path_, kTimeToDie);
+  const std::string path = ChildPath(path_, connect::kLockName);
+  std::optional<pid_t> holder = connect::DaemonOf(path_, kTimeToDie);
   if (!holder) {
     lock_.Reset(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
     if (!lock_) return FailErrno(errno, "cannot open " + path);
@@ -175,9 +124,9 @@ Status StateDirectory::TakeLock() {
     struct flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET};
     if (fcntl(lock_.get(), F_SETLK, &lock) == 0) return {};
     if (errno != EAGAIN && errno != EACCES) return FailErrno(errno, "cannot lock " + path);
-    holder = DaemonOf(path_);
+    holder = connect::DaemonOf(path_);
   }
-  const bool server = kind_ == StateKind::kServer;
+  const bool server = kind_ == connect::StateKind::kServer;
   return Fail(Code::kWouldBlock,
               "state directory {} is in use by another {} (pid {}); stop that one{}, or choose "
               "another --state",
@@ -186,13 +135,13 @@ Status StateDirectory::TakeLock() {
 }
 
 Status StateDirectory::CheckFormat() {
-  const std::string path = ChildPath(path_, kFormatName);
-  const std::string_view ours = FormatOf(kind_).text;
+  const std::string path = ChildPath(path_, connect::kFormatName);
+  const std::string_view ours = connect::FormatOf(kind_).text;
   const auto format = ReadWholeFile(path, kMiB);
   if (Is(format, Code::kNotFound)) {
     unused_ = true;
     found_ = PathsIn(path_);
-    std::erase(found_, ChildPath(path_, kLockName));
+    std::erase(found_, ChildPath(path_, connect::kLockName));
     return ReplaceFile(path, fmt::format("{}\n", ours));
   }
   const std::string text = PCACHE_TRY(format);

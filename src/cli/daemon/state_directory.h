@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,36 +9,13 @@
 #include "base/clock.h"
 #include "base/result.h"
 #include "base/unique_fd.h"
+#include "connect/state_layout.h"
 
 namespace pcache::pb {
 class NodeSettings;
 }
 
-// What a node keeps between runs. docs/configuration.md has the layout.
 namespace pcache::cli {
-
-// Each kind of process refuses the state directories of the others.
-enum class StateKind : uint8_t { kOneNode, kClusterMount, kServer };
-
-// Nothing if `state` is not a state directory that this version and this user can read.
-[[nodiscard]] std::optional<StateKind> KindOfState(std::string_view state);
-
-[[nodiscard]] std::string SocketPath(std::string_view state);
-[[nodiscard]] std::string LogPath(std::string_view state);
-[[nodiscard]] std::string StorePath(std::string_view state);
-[[nodiscard]] std::string DefaultCachePath(std::string_view state);
-// A server's.
-[[nodiscard]] std::string SecretPath(std::string_view state);
-[[nodiscard]] std::string CommandSocketPath(std::string_view state);
-
-// Where this user's state directories are by default.
-[[nodiscard]] std::string StateHome();
-// The same directory each time for this user, origin and endpoint.
-[[nodiscard]] std::string DefaultStatePath(std::string_view url, std::string_view endpoint);
-
-// The process that holds `state`, if one still does after `patience`, which lets a killed one
-// finish dying. Its id is 0 if it is in another namespace. The holder itself must not ask.
-[[nodiscard]] std::optional<pid_t> DaemonOf(std::string_view state, Duration patience = {});
 
 inline constexpr Duration kTimeToDie = 2s;
 
@@ -51,7 +26,7 @@ class StateDirectory {
   // Creates `path` if need be. Refuses one that is in use, another user's, of another kind or a
   // later format, or full of something else. `path` must be resolved.
   [[nodiscard]] static Result<std::unique_ptr<StateDirectory>> Lock(const std::string& path,
-                                                                    StateKind kind);
+                                                                    connect::StateKind kind);
   ~StateDirectory();
   StateDirectory(const StateDirectory&) = delete;
   StateDirectory& operator=(const StateDirectory&) = delete;
@@ -68,14 +43,14 @@ class StateDirectory {
   [[nodiscard]] Status ClaimCache(const std::string& directory) const;
 
  private:
-  StateDirectory(std::string path, StateKind kind) : path_(std::move(path)), kind_(kind) {}
+  StateDirectory(std::string path, connect::StateKind kind) : path_(std::move(path)), kind_(kind) {}
   [[nodiscard]] Status MakeDirectories(const std::string& directory);
   [[nodiscard]] Status CheckUsable() const;
   [[nodiscard]] Status TakeLock();
   [[nodiscard]] Status CheckFormat();
 
   const std::string path_;
-  const StateKind kind_;
+  const connect::StateKind kind_;
   UniqueFd lock_;
   bool unused_ = false;
   std::vector<std::string> found_;       // The directories that an unused one came with.

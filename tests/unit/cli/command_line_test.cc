@@ -39,8 +39,8 @@ class CommandLine : public ::testing::Test {
   Result<MountPlan> Plan(std::vector<std::string> flags) {
     flags.insert(flags.begin(), {"mount", "/origin", "/point"});
     return PlanMount(PCACHE_TRY(Parse(std::move(flags))),
-                     MountTable("1 0 8:1 / / rw - ext4 /dev/sda rw\n"
-                                "2 1 0:9 / /shared rw - nfs4 server:/export rw\n"));
+                     connect::MountTable("1 0 8:1 / / rw - ext4 /dev/sda rw\n"
+                                         "2 1 0:9 / /shared rw - nfs4 server:/export rw\n"));
   }
 
   template <typename T>

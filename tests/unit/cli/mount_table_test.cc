@@ -1,4 +1,4 @@
-#include "cli/mount_table.h"
+#include "connect/mount_table.h"
 
 #include <filesystem>
 
@@ -14,15 +14,15 @@ using testing::Must;
 
 TEST(Mounts, TheDeviceLeadsToAnyStateDirectory) {
   const std::string state = "/var/a b,c\\%41\n\xff";
-  EXPECT_EQ(DeviceName(state).find_first_of(" ,\\\n"), std::string::npos);
-  const MountTable table(fmt::format("5 1 0:5 / /mnt/my\\040data rw shared:1 - fuse.pcache {} rw\n",
-                                     DeviceName(state)));
+  EXPECT_EQ(connect::DeviceName(state).find_first_of(" ,\\\n"), std::string::npos);
+  const connect::MountTable table(fmt::format(
+      "5 1 0:5 / /mnt/my\\040data rw shared:1 - fuse.pcache {} rw\n", connect::DeviceName(state)));
   EXPECT_EQ(table.Holding("/mnt/my data/x").state, state);
   EXPECT_FALSE(table.Holding("/mnt/my database").is_pcache());
 }
 
 TEST(Mounts, TheVisibleMountHoldsAPath) {
-  const MountTable table(
+  const connect::MountTable table(
       "4 1 0:5 /train /bind rw - fuse.pcache pcache:/s rw\n"
       "5 1 0:5 / /mnt rw - fuse.pcache pcache:/s rw\n"
       "6 5 0:6 / /mnt/tmp rw - tmpfs tmpfs rw\n"
@@ -32,8 +32,8 @@ TEST(Mounts, TheVisibleMountHoldsAPath) {
   EXPECT_EQ(table.Holding("/top").type, "ext4");
   ASSERT_EQ(table.PCaches().size(), 1);
   EXPECT_EQ(table.PCaches().front().directory, "/mnt");
-  EXPECT_EQ(DisplayPath(table.Holding("/bind"), "/train/a"), "/bind/a");
-  EXPECT_EQ(DisplayPath(table.Holding("/bind"), "/val"), "pcache:///val");
+  EXPECT_EQ(connect::DisplayPath(table.Holding("/bind"), "/train/a"), "/bind/a");
+  EXPECT_EQ(connect::DisplayPath(table.Holding("/bind"), "/val"), "pcache:///val");
 }
 
 TEST(Mounts, LinksAreFollowedOnlyOutsideAPCache) {
@@ -43,7 +43,8 @@ TEST(Mounts, LinksAreFollowedOnlyOutsideAPCache) {
   std::filesystem::create_symlink("mnt/d", top + "/link");
   std::filesystem::create_symlink("/elsewhere", top + "/mnt/d");
   std::filesystem::create_symlink("loop", top + "/loop");
-  const MountTable table(fmt::format("5 1 0:5 / {}/mnt rw - fuse.pcache pcache:/s rw\n", top));
+  const connect::MountTable table(
+      fmt::format("5 1 0:5 / {}/mnt rw - fuse.pcache pcache:/s rw\n", top));
 
   EXPECT_EQ(Must(table.Resolve(top + "/link/.//x/")), top + "/mnt/d/x");
   EXPECT_EQ(Must(table.Resolve(top + "/link/../..")), top);

@@ -1,16 +1,16 @@
-#include "cli/local_servers.h"
+#include "connect/local_servers.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
 
+#include "base/environment.h"
 #include "base/hash.h"
 #include "base/slash_path.h"
-#include "cli/daemon/identity.h"
-#include "cli/daemon/state_directory.h"
+#include "connect/state_layout.h"
 
-namespace pcache::cli {
+namespace pcache::connect {
 namespace {
 
 // One for each host, because many may share a home.
@@ -41,4 +41,4 @@ std::vector<std::string> LocalServers() {
   return states;
 }
 
-}  // namespace pcache::cli
+}  // namespace pcache::connect

@@ -6,7 +6,7 @@
 
 #include "base/result.h"
 
-namespace pcache::cli {
+namespace pcache::connect {
 
 struct MountEntry {
   std::string directory;
@@ -43,4 +43,4 @@ class MountTable {
   std::vector<MountEntry> entries_;  // Oldest first.
 };
 
-}  // namespace pcache::cli
+}  // namespace pcache::connect

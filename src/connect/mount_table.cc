@@ -1,4 +1,4 @@
-#include "cli/mount_table.h"
+#include "connect/mount_table.h"
 
 #include <algorithm>
 #include <array>
@@ -7,11 +7,11 @@
 #include <filesystem>
 
 #include "base/bytes.h"
+#include "base/environment.h"
 #include "base/slash_path.h"
 #include "base/text.h"
-#include "cli/local_files.h"
 
-namespace pcache::cli {
+namespace pcache::connect {
 namespace {
 
 constexpr std::string_view kDevicePrefix = "pcache:";
@@ -154,4 +154,4 @@ std::vector<MountEntry> MountTable::PCaches() const {
   return found;
 }
 
-}  // namespace pcache::cli
+}  // namespace pcache::connect

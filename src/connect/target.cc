@@ -1,16 +1,17 @@
-#include "cli/target.h"
+#include "connect/target.h"
 
 #include <algorithm>
 
 #include "base/cancel.h"
 #include "base/slash_path.h"
-#include "cli/connection.h"
-#include "cli/daemon/state_directory.h"
-#include "cli/local_servers.h"
+#include "connect/addresses.h"
+#include "connect/credentials.h"
+#include "connect/local_servers.h"
+#include "connect/state_layout.h"
 #include "rpc/daemon_methods.h"
 #include "rpc/socket.h"
 
-namespace pcache::cli {
+namespace pcache::connect {
 namespace {
 
 constexpr Duration kGreetingTimeout = 15s;
@@ -37,8 +38,8 @@ bool IsClusterMount(const MountEntry& mount) {
 
 class TargetFinder {
  public:
-  TargetFinder(const MountTable& table, const Arguments& arguments, bool clusters_only)
-      : table_(table), arguments_(arguments), clusters_only_(clusters_only) {}
+  TargetFinder(const MountTable& table, const Settings& settings, bool clusters_only)
+      : table_(table), settings_(settings), clusters_only_(clusters_only) {}
 
   Result<Target> Find(std::span<const std::string> operands) const {
     const MountEntry* holder = nullptr;
@@ -55,7 +56,7 @@ class TargetFinder {
     }
     if (holder != nullptr && (masters.empty() || IsClusterMount(*holder))) {
       // Variables may be meant for some other cluster than the one that the path is in.
-      const bool typed = arguments_.IsTyped("secret-file") || arguments_.IsTyped("key-file");
+      const bool typed = settings_.secret_file.typed || settings_.key_file.typed;
       return typed ? WithGivenCredential(TargetOfMount(*holder)) : TargetOfMount(*holder);
     }
     if (!masters.empty()) return AtAddresses(masters);
@@ -64,7 +65,7 @@ class TargetFinder {
                   "{} is not inside a PCache mount; give a path under one, or pcache:///PATH",
                   operands.front());
     }
-    if (arguments_.Has("cluster")) return Named();
+    if (!settings_.cluster.value.empty()) return Named();
     const MountEntry& here = table_.Holding(table_.Resolve(".").value_or("/"));
     return WithGivenCredential(Suits(here) ? TargetOfMount(here) : OnlyOneHere());
   }
@@ -76,12 +77,12 @@ class TargetFinder {
 
   Result<Target> WithGivenCredential(Result<Target> target) const {
     if (!target || !target->cluster) return target;
-    if (const auto credential = PCACHE_TRY(GivenCredential(arguments_))) {
+    if (const auto credential = PCACHE_TRY(GivenCredential(settings_))) {
       if (credential->access_key != target->cluster->access_key()) target->cluster->clear_map();
       target->cluster->set_access_key(credential->access_key);
       target->cluster->set_secret(credential->secret);
     }
-    if (arguments_.IsOn("tls")) target->cluster->set_require_tls(true);
+    if (settings_.tls) target->cluster->set_require_tls(true);
     return target;
   }
 
@@ -102,12 +103,12 @@ class TargetFinder {
   }
 
   Result<Target> Named() const {
-    const std::string name = arguments_.Text("cluster");
+    const std::string& name = settings_.cluster.value;
     if (name.starts_with(kClusterScheme)) {
       const auto url = ParseClusterUrl(name);
-      if (!url) return arguments_.Refuse("cluster", url.error().message);
+      if (!url) return settings_.cluster.Refuse(url.error().message);
       if (!url->masters.empty() && url->path == "/") return AtAddresses(url->masters);
-      return arguments_.Refuse("cluster", "give addresses, and no path");
+      return settings_.cluster.Refuse("give addresses, and no path");
     }
     const std::string path = PCACHE_TRY(table_.Resolve(name));
     const MountEntry& mount = table_.Holding(path);
@@ -118,9 +119,9 @@ class TargetFinder {
     if (!mount.is_pcache() && KindOfState(path) == StateKind::kServer) {
       return WithGivenCredential(TargetOfServer(path));
     }
-    if (path_like) return arguments_.Refuse("cluster", "no PCache is mounted there");
+    if (path_like) return settings_.cluster.Refuse("no PCache is mounted there");
     const auto masters = ParseAddresses(name);
-    if (!masters) return arguments_.Refuse("cluster", masters.error().message);
+    if (!masters) return settings_.cluster.Refuse(masters.error().message);
     return AtAddresses(*masters);
   }
 
@@ -177,21 +178,21 @@ class TargetFinder {
   }
 
   const MountTable& table_;
-  const Arguments& arguments_;
+  const Settings& settings_;
   const bool clusters_only_;
 };
 
 }  // namespace
 
-Result<Target> FindTarget(const MountTable& table, const Arguments& arguments,
+Result<Target> FindTarget(const MountTable& table, const Settings& settings,
                           std::span<const std::string> operands) {
-  return TargetFinder(table, arguments, /*clusters_only=*/false).Find(operands);
+  return TargetFinder(table, settings, /*clusters_only=*/false).Find(operands);
 }
 
-Result<Target> FindCluster(const MountTable& table, const Arguments& arguments,
+Result<Target> FindCluster(const MountTable& table, const Settings& settings,
                            const std::string& operand) {
   const std::span<const std::string> operands(&operand, operand.empty() ? 0 : 1);
-  Target target = PCACHE_TRY(TargetFinder(table, arguments, /*clusters_only=*/true).Find(operands));
+  Target target = PCACHE_TRY(TargetFinder(table, settings, /*clusters_only=*/true).Find(operands));
   if (target.cluster) return target;
   return Fail(Code::kUnsupported,
               "{} is a one-node PCache, and this needs a cluster; 'pcache serve' starts one",
@@ -231,4 +232,4 @@ Result<std::shared_ptr<rpc::Channel>> ConnectDaemon(const MountEntry& mount) {
   return channel;
 }
 
-}  // namespace pcache::cli
+}  // namespace pcache::connect

@@ -5,7 +5,7 @@
 
 // The servers that this user runs on this machine, so that commands find them without flags. Each
 // is a symbolic link to its state directory, beside the default state directories.
-namespace pcache::cli {
+namespace pcache::connect {
 
 // Lists the server while it lives. A home that cannot be written only leaves it unlisted.
 class ServerListing {
@@ -22,4 +22,4 @@ class ServerListing {
 // The state directories of those that are running or starting. A server itself must not ask.
 [[nodiscard]] std::vector<std::string> LocalServers();
 
-}  // namespace pcache::cli
+}  // namespace pcache::connect
