@@ -25,7 +25,7 @@ std::string ListCommands(std::span<const Command> commands, std::string_view gro
       "Usage: pcache COMMAND [OPTIONS] [OPERANDS]\n\n";
   for (const Command& command : commands) {
     if (!group.empty() && command.group() != group) continue;
-    help += fmt::format("  {:<12} {}\n", command.name, command.summary);
+    help += fmt::format("  {:<14} {}\n", command.name, command.summary);
   }
   return help + "\n'pcache COMMAND --help' describes one; 'pcache --version' shows the version.\n";
 }

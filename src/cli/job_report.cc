@@ -6,6 +6,8 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/units.h"
+#include "rpc/daemon_methods.h"
+#include "rpc/dataset_jobs.h"
 #include "rpc/job_methods.h"
 
 namespace pcache::cli {
@@ -62,6 +64,27 @@ Result<pb::Job> AwaitJob(const Session& session, uint64_t id) {
   }
 }
 
+// "Folded 3 files (1.0 KiB) into a@v2, storing 2.0 KiB"
+void PrintDatasetOutcome(const pb::Job& job) {
+  const pb::Job::Progress& progress = job.progress();
+  const std::string_view done = WordsFor(job.kind()).done;
+  const std::string files =
+      fmt::format("{} ({})", Count(progress.files(), "file"), FormatSize(progress.bytes()));
+  const std::string stored = FormatSize(progress.stored_bytes());
+  std::string versions;
+  for (const std::string& version : progress.versions()) {
+    versions += (versions.empty() ? "" : ", ") + version;
+  }
+  switch (job.kind()) {
+    case pb::Job::FOLD:
+    case pb::Job::IMPORT_TARS:
+      if (!versions.empty()) Print("{} {} into {}, storing {}", done, files, versions, stored);
+      break;
+    default:
+      if (job.state() == pb::Job::DONE) Print("{} {}", done, versions.empty() ? files : versions);
+  }
+}
+
 void PrintJobOutcome(const pb::Job& job) {
   const pb::Job::Progress& progress = job.progress();
   const std::string_view done = WordsFor(job.kind()).done;
@@ -108,6 +131,12 @@ Json ToJson(const pb::Job& job) {
       .Set("kept_bytes", progress.kept_bytes())
       .Set("failed", progress.failed())
       .Set("failures", failures);
+  if (!rpc::WorksOnDatasets(job.kind())) return json;
+  Json versions = Json::Array();
+  for (const std::string& version : progress.versions()) versions.Append(version);
+  json.Set("dataset", job.dataset().name())
+      .Set("versions", versions)
+      .Set("stored_bytes", progress.stored_bytes());
   return json;
 }
 
@@ -127,6 +156,8 @@ Status FollowJob(const Session& session, uint64_t id, bool json) {
 
   if (json) {
     PrintLine(ToJson(*job).Render());
+  } else if (rpc::WorksOnDatasets(job->kind())) {
+    PrintDatasetOutcome(*job);
   } else {
     PrintJobOutcome(*job);
   }
@@ -135,8 +166,22 @@ Status FollowJob(const Session& session, uint64_t id, bool json) {
   }
   if (job->state() == pb::Job::DONE) return {};
   if (job->state() == pb::Job::CANCELLED) return Fail(Code::kIo, "job {} was cancelled", id);
+  if (job->kind() == pb::Job::FOLD) {
+    return Fail(Code::kIo, "no version of {} was made", job->dataset().name());
+  }
   return Fail(Code::kIo, "could not {} {}", NameOf(job->kind()),
               Count(job->progress().failed(), "path"));
+}
+
+Status AttendJob(const Session& session, const Arguments& arguments, const pb::Job& job) {
+  if (!session.is_cluster()) PCACHE_TRY(session.daemon().Call(rpc::kWakeJobs, {}));
+  if (!arguments.IsOn("detach")) return FollowJob(session, job.id(), arguments.IsOn("json"));
+  if (arguments.IsOn("json")) {
+    PrintLine(ToJson(job).Render());
+  } else {
+    Print("Started job {0}; 'pcache job wait {0}' follows it", job.id());
+  }
+  return {};
 }
 
 }  // namespace pcache::cli

@@ -8,6 +8,8 @@
 #include "base/periodic.h"
 #include "base/thread_pool.h"
 #include "jobs/cache_jobs.h"
+#include "jobs/datasets/perform.h"
+#include "rpc/dataset_jobs.h"
 #include "rpc/job_methods.h"
 
 namespace pcache::jobs {
@@ -21,10 +23,19 @@ constexpr size_t kJobPageBytes = 256 * kKiB;
 
 bool ChangesPins(pb::Job::Kind kind) { return kind == pb::Job::PIN || kind == pb::Job::UNPIN; }
 
+// Whether another job on the same dataset comes first.
+bool AwaitsDataset(const pb::Job& job, const pb::JobList& list) {
+  return job.state() == pb::Job::QUEUED && std::ranges::any_of(list.jobs(), [&](const auto& other) {
+           const bool ahead = other.state() == pb::Job::RUNNING ||
+                              (other.state() == pb::Job::QUEUED && other.id() < job.id());
+           return ahead && rpc::ShareDataset(job, other);
+         });
+}
+
 class TableRunner final : public Runner {
  public:
-  TableRunner(client::Client& client, std::function<LeaseId()> lease)
-      : client_(client), lease_(std::move(lease)) {}
+  TableRunner(client::Client& client, RunnerOptions options)
+      : client_(client), options_(std::move(options)) {}
 
   ~TableRunner() override {
     const std::scoped_lock lock(mutex_);
@@ -48,11 +59,16 @@ class TableRunner final : public Runner {
       if (job.state() == pb::Job::DRAFT || rpc::HasEnded(job) || running_.contains(job.id())) {
         continue;
       }
-      // Pins and unpins take effect in the order that they were asked for.
-      const auto changes_pins = [](const auto& entry) { return ChangesPins(entry.second); };
-      if (ChangesPins(job.kind()) && std::ranges::any_of(running_, changes_pins)) continue;
+      // Pins and unpins take effect in the order that they were asked for. A job that has been
+      // cancelled keeps its dataset until it has really stopped.
+      const auto in_the_way = [&](const auto& entry) {
+        const pb::Job& other = entry.second;
+        return (ChangesPins(job.kind()) && ChangesPins(other.kind())) ||
+               rpc::ShareDataset(job, other);
+      };
+      if (std::ranges::any_of(running_, in_the_way) || AwaitsDataset(job, *list)) continue;
       if (pool_.TrySubmit([this, id = job.id()] { RunAndRelease(id); })) {
-        running_.emplace(job.id(), job.kind());
+        running_.emplace(job.id(), job);
       }
     }
     return kJobPollInterval;
@@ -70,7 +86,7 @@ class TableRunner final : public Runner {
   Status Run(uint64_t id) {
     pb::JobRef claim;
     claim.set_id(id);
-    claim.set_lease(lease_());
+    claim.set_lease(options_.lease());
     const pb::Job job = PCACHE_TRY(client_.master().Call(rpc::kClaimJob, claim));
 
     Tally tally;
@@ -86,11 +102,21 @@ class TableRunner final : public Runner {
         if (!reported && !unanswered && !Cancelled()) deposed = true;
         return kJobReportInterval;
       });
-      performed = Perform(client_, job, tally);
+      performed = PerformAny(job, tally);
     }
     if (Cancelled()) return Fail(Code::kConflict, "the job was stopped");
     if (!performed) tally.AddFinalFailure(job.first_path(), performed.error());
     return Report(job, tally, /*finished=*/true);
+  }
+
+  Status PerformAny(const pb::Job& job, Tally& tally) {
+    if (!rpc::WorksOnDatasets(job.kind())) return Perform(client_, job, tally);
+    return PerformOnDataset({.client = client_,
+                             .origins = options_.origins,
+                             .scratch_directory = options_.scratch_directory,
+                             .memory_bytes = options_.memory_bytes / kMaxRunningJobs,
+                             .job = job,
+                             .tally = tally});
   }
 
   Status Report(const pb::Job& job, Tally& tally, bool finished) {
@@ -104,25 +130,16 @@ class TableRunner final : public Runner {
   }
 
   client::Client& client_;
-  const std::function<LeaseId()> lease_;
+  const RunnerOptions options_;
   std::mutex mutex_;  // Guards the next two.
-  std::map<uint64_t, pb::Job::Kind> running_;
+  std::map<uint64_t, pb::Job> running_;
   bool stopping_ = false;  // The scheduler is destroyed before the jobs that would wake it.
   ThreadPool pool_{"job", kMaxRunningJobs, kMaxRunningJobs};
   Periodic scheduler_{"jobs", [this] { return Schedule(); }};
 };
 
-}  // namespace
-
-std::unique_ptr<Runner> StartRunner(client::Client& client, std::function<LeaseId()> lease) {
-  return std::make_unique<TableRunner>(client, std::move(lease));
-}
-
-Result<pb::Job> Submit(rpc::Channel& master, pb::Job::Kind kind, std::span<const std::string> paths,
-                       uint32_t replicas) {
-  pb::DraftJobRequest draft;
-  draft.set_kind(kind);
-  draft.set_replicas(replicas);
+Result<pb::Job> SubmitDraft(rpc::Channel& master, const pb::DraftJobRequest& draft,
+                            std::span<const std::string> paths) {
   pb::JobRef ref;
   ref.set_id(PCACHE_TRY(master.Call(rpc::kDraftJob, draft)).id());
 
@@ -138,6 +155,28 @@ Result<pb::Job> Submit(rpc::Channel& master, pb::Job::Kind kind, std::span<const
     page_bytes = 0;
   }
   return master.Call(rpc::kQueueJob, ref);
+}
+
+}  // namespace
+
+std::unique_ptr<Runner> StartRunner(client::Client& client, RunnerOptions options) {
+  return std::make_unique<TableRunner>(client, std::move(options));
+}
+
+Result<pb::Job> Submit(rpc::Channel& master, pb::Job::Kind kind, std::span<const std::string> paths,
+                       uint32_t replicas) {
+  pb::DraftJobRequest draft;
+  draft.set_kind(kind);
+  draft.set_replicas(replicas);
+  return SubmitDraft(master, draft, paths);
+}
+
+Result<pb::Job> SubmitOnDataset(rpc::Channel& master, pb::Job::Kind kind, const std::string& path,
+                                const pb::DatasetTask& task) {
+  pb::DraftJobRequest draft;
+  draft.set_kind(kind);
+  *draft.mutable_dataset() = task;
+  return SubmitDraft(master, draft, {&path, 1});
 }
 
 }  // namespace pcache::jobs

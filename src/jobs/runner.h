@@ -6,6 +6,7 @@
 #include <string>
 
 #include "client/client.h"
+#include "origin/origin.h"
 #include "proto/job.pb.h"
 
 namespace pcache::jobs {
@@ -20,12 +21,21 @@ class Runner {
   virtual void Wake() = 0;
 };
 
-// `lease` names the one that fences its work. `client` must outlive the result.
-[[nodiscard]] std::unique_ptr<Runner> StartRunner(client::Client& client,
-                                                  std::function<LeaseId()> lease);
+struct RunnerOptions {
+  std::function<LeaseId()> lease;  // Names the one that fences its work.
+  origin::Resolver origins;
+  std::string scratch_directory;  // On a local disk. Only nameless files are made in it.
+  uint64_t memory_bytes = 0;      // For the buffers of all its jobs.
+};
+
+// `client` must outlive the result.
+[[nodiscard]] std::unique_ptr<Runner> StartRunner(client::Client& client, RunnerOptions options);
 
 // Queues a job on any number of paths in the namespace. It survives a power failure from then on.
 [[nodiscard]] Result<pb::Job> Submit(rpc::Channel& master, pb::Job::Kind kind,
                                      std::span<const std::string> paths, uint32_t replicas = 0);
+// The same for a job on a dataset. Those on one dataset run one at a time, in order.
+[[nodiscard]] Result<pb::Job> SubmitOnDataset(rpc::Channel& master, pb::Job::Kind kind,
+                                              const std::string& path, const pb::DatasetTask& task);
 
 }  // namespace pcache::jobs

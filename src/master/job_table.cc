@@ -4,7 +4,9 @@
 #include <functional>
 
 #include "base/slash_path.h"
+#include "dataset/names.h"
 #include "master/keys.h"
+#include "rpc/dataset_jobs.h"
 #include "rpc/job_methods.h"
 
 namespace pcache::master {
@@ -17,6 +19,8 @@ constexpr Duration kEndedJobLifetime = 7 * 24h;
 constexpr Duration kDraftJobLifetime = 1h;
 
 constexpr std::string_view kLastJobIdKey = "Jn";
+// Written by each claim of a job on a dataset, so that two such claims cannot miss each other.
+constexpr std::string_view kDatasetClaimKey = "Jd";
 constexpr std::string_view kJobPrefix = "Jr";
 
 std::string JobKey(uint64_t id) { return std::string(kJobPrefix) + BigEndian(id); }
@@ -33,6 +37,31 @@ Result<pb::Job> DecodeJob(const store::Record& record) {
 
 std::unexpected<Error> NoSuchJob(uint64_t id) {
   return Fail(Code::kNotFound, "there is no job {}; see 'pcache job ls'", id);
+}
+
+// `key` is null for an administrator.
+Status CheckDatasetTask(pb::Job::Kind kind, const pb::DatasetTask& task, const pb::Key* key) {
+  // These keep the list of all jobs inside one message.
+  static constexpr size_t kMaxAuthorBytes = 256;
+  static constexpr size_t kMaxVersionMessageBytes = 4 * kKiB;
+  static constexpr size_t kMaxTaskBytes = 6 * kKiB;
+  if (kind != pb::Job::RECOVER_DATASETS || !task.name().empty()) {
+    PCACHE_TRY(dataset::CheckName(task.name()));
+  }
+  if (task.author().size() > kMaxAuthorBytes || task.message().size() > kMaxVersionMessageBytes) {
+    return Fail(Code::kInvalid, "an author may have {} bytes, and a message {}", kMaxAuthorBytes,
+                kMaxVersionMessageBytes);
+  }
+  if (task.ByteSizeLong() > kMaxTaskBytes) {
+    return Fail(Code::kInvalid, "that is too many versions, or too long a URL, for one job");
+  }
+  if (key == nullptr) return {};
+  if (key->read_only() && kind != pb::Job::VERIFY_DATASET) {
+    return Fail(Code::kReadOnly, "the key {} is read-only", key->name());
+  }
+  // The place would be reached with the link's credentials, which may open far more than the key.
+  if (task.packs_url().empty()) return {};
+  return Fail(Code::kDenied, "--packs needs the cluster's secret; a key is not enough");
 }
 
 class JobTable {
@@ -65,10 +94,15 @@ class JobTable {
     job.set_kind(request.kind());
     job.set_replicas(request.replicas());
     job.set_created_ns(clock_.NowNs());
+    std::optional<pb::Key> key;
     if (!payload.access_key.empty()) {
-      const pb::Key key = PCACHE_TRY(find_key_(payload.access_key));
-      job.set_access_key(key.access_key());
-      job.set_scope(key.path());
+      key = PCACHE_TRY(find_key_(payload.access_key));
+      job.set_access_key(key->access_key());
+      job.set_scope(key->path());
+    }
+    if (rpc::WorksOnDatasets(job.kind())) {
+      PCACHE_TRY(CheckDatasetTask(job.kind(), request.dataset(), key ? &*key : nullptr));
+      *job.mutable_dataset() = request.dataset();
     }
     while (true) {
       const store::Record last =
@@ -145,6 +179,7 @@ class JobTable {
       if (job.state() != pb::Job::QUEUED && job.state() != pb::Job::RUNNING) {
         return Fail(Code::kConflict, "job {} is not waiting to run", job.id());
       }
+      if (rpc::WorksOnDatasets(job.kind())) PCACHE_TRY(ReserveDataset(job, commit));
       job.set_state(pb::Job::RUNNING);
       job.set_runner(ref.lease());
       job.clear_progress();
@@ -203,6 +238,20 @@ class JobTable {
     const auto record = PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(keys::Lease(lease)));
     if (!record) return Fail(Code::kLeaseExpired, "the runner's lease has ended");
     commit.keys.push_back({record->key, record->revision});
+    return {};
+  }
+
+  // Makes `commit` depend on no other job running on the same dataset.
+  Status ReserveDataset(const pb::Job& job, store::Commit& commit) const {
+    const store::Record claim =
+        PCACHE_TRY(PCACHE_TRY(store_.Read())->Get(kDatasetClaimKey)).value_or(store::Record());
+    const pb::JobList list = PCACHE_TRY(List({}, {}));
+    for (const pb::Job& other : list.jobs()) {
+      if (other.state() != pb::Job::RUNNING || !rpc::ShareDataset(job, other)) continue;
+      return Fail(Code::kWouldBlock, "job {} is at work on the same dataset", other.id());
+    }
+    commit.keys.push_back({std::string(kDatasetClaimKey), claim.revision});
+    commit.mutations.push_back({std::string(kDatasetClaimKey), BigEndian(job.id())});
     return {};
   }
 

@@ -13,7 +13,6 @@
 #include "cli/session.h"
 #include "cli/units.h"
 #include "jobs/runner.h"
-#include "rpc/daemon_methods.h"
 #include "rpc/master_methods.h"
 #include "rpc/worker_methods.h"
 
@@ -96,14 +95,7 @@ Status StartJob(const Session& session, const Arguments& arguments, pb::Job::Kin
   }
   const pb::Job job = PCACHE_TRY(jobs::Submit(session.master(), kind, WithoutOverlaps(paths),
                                               session.is_cluster() ? replicas : 0));
-  if (!session.is_cluster()) PCACHE_TRY(session.daemon().Call(rpc::kWakeJobs, {}));
-  if (!arguments.IsOn("detach")) return FollowJob(session, job.id(), arguments.IsOn("json"));
-  if (arguments.IsOn("json")) {
-    PrintLine(ToJson(job).Render());
-  } else {
-    Print("Started job {0}; 'pcache job wait {0}' follows it", job.id());
-  }
-  return {};
+  return AttendJob(session, arguments, job);
 }
 
 Status RunJob(const Arguments& arguments, pb::Job::Kind kind) {
@@ -156,7 +148,7 @@ Command JobCommand(std::string_view summary) {
           .operands = "PATH... | --list FILE [DIR]",
           .max_operands = Command::kAny,
           .flags = {{"list", Flag::Kind::kPath, "FILE", "Take paths from a file, or - for stdin"},
-                    {.name = "detach", .help = "Start the job, and do not wait"},
+                    kDetachFlag,
                     kJsonFlag,
                     kClusterFlag},
           .run = [](const Arguments& arguments) { return RunJob(arguments, Kind); }};

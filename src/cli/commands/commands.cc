@@ -18,6 +18,7 @@ std::vector<Command> AllCommands() {
       KeyAddCommand(),      KeyLsCommand(),    KeyRmCommand(),     WorkerLsCommand(),
       WorkerDrainCommand(), ShutdownCommand(),
   };
+  commands.push_back(DatasetCreateCommand());
   for (Command& command : commands) {
     if (std::ranges::count(command.flags, kClusterFlag.help, &Flag::help) == 0) continue;
     for (const Flag& flag : CredentialFlags()) command.flags.push_back(flag);

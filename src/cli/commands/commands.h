@@ -48,6 +48,8 @@ namespace pcache::cli {
 [[nodiscard]] Command PolicyLsCommand();
 [[nodiscard]] Command PolicyRmCommand();
 
+[[nodiscard]] Command DatasetCreateCommand();
+
 [[nodiscard]] Command BenchCommand();
 
 }  // namespace pcache::cli

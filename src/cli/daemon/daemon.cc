@@ -71,7 +71,10 @@ Status Daemon::Start(StateDirectory& state) {
   });
   node_ = PCACHE_TRY(Node::Start(state, plan_.node, origin_, dispatcher_));
   client::LinkClient& client = node_->client();
-  runner_ = jobs::StartRunner(client, [&client] { return client.lease(); });
+  runner_ = jobs::StartRunner(client, {.lease = [&client] { return client.lease(); },
+                                       .origins = [this](LinkId) { return origin_; },
+                                       .scratch_directory = state.path(),
+                                       .memory_bytes = plan_.node.memory_bytes() / 20});
   PCACHE_TRY(door_.Open(client, MemoryShares(plan_.node.memory_bytes()).mount));
   PCACHE_TRY(node_->RecordStart());
   LogInfo("pcache {} (pid {}) mounted {} at {}", Version(), getpid(), plan_.node.link().url(),

@@ -3,7 +3,6 @@
 #include "base/periodic.h"
 #include "client/namespace.h"
 #include "jobs/cluster/cluster_jobs.h"
-#include "jobs/runner.h"
 
 namespace pcache::cli {
 namespace {
@@ -13,14 +12,15 @@ constexpr Duration kLeaderJobLook = 250ms;
 
 class LeaderJobs {
  public:
-  LeaderJobs(cluster::View& view, LeaseId term, uint64_t memory_bytes)
+  LeaderJobs(cluster::View& view, jobs::RunnerOptions options)
       : scheduler_(jobs::StartScheduler(view)),
-        looker_("leader-jobs", [this, &view, term, memory_bytes] {
+        looker_("leader-jobs", [this, &view, options = std::move(options)] {
           if (runner_) {
             runner_->Wake();
-          } else if (auto client = client::ConnectNamespace(view, {.memory_bytes = memory_bytes})) {
+          } else if (auto client =
+                         client::ConnectNamespace(view, {.memory_bytes = options.memory_bytes})) {
             client_ = *std::move(client);
-            runner_ = jobs::StartRunner(*client_, [term] { return term; });
+            runner_ = jobs::StartRunner(*client_, options);
           }
           return kLeaderJobLook;
         }) {}
@@ -34,8 +34,8 @@ class LeaderJobs {
 
 }  // namespace
 
-std::shared_ptr<void> StartLeaderJobs(cluster::View& view, LeaseId term, uint64_t memory_bytes) {
-  return std::make_shared<LeaderJobs>(view, term, memory_bytes);
+std::shared_ptr<void> StartLeaderJobs(cluster::View& view, jobs::RunnerOptions options) {
+  return std::make_shared<LeaderJobs>(view, std::move(options));
 }
 
 }  // namespace pcache::cli

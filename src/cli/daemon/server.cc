@@ -84,8 +84,12 @@ class RunningServer final : public Server {
     PCACHE_TRY(Serve(std::move(listeners)));
     if (plan_.master) {
       standing_ = true;
-      PCACHE_TRY(master_->Stand(
-          [this](LeaseId term) { return StartLeaderJobs(*view_, term, memory_.jobs); }));
+      PCACHE_TRY(master_->Stand([this](LeaseId term) {
+        return StartLeaderJobs(*view_, {.lease = [term] { return term; },
+                                        .origins = origins_.ResolverFor(*view_),
+                                        .scratch_directory = plan_.state,
+                                        .memory_bytes = memory_.jobs});
+      }));
     }
     return plan_.worker ? Join() : Status();
   }
