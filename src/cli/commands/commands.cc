@@ -8,15 +8,15 @@ namespace pcache::cli {
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands = {
-      MountCommand(),       UmountCommand(),   StatusCommand(),    WarmCommand(),
-      EvictCommand(),       PinCommand(),      UnpinCommand(),     PersistCommand(),
-      RefreshCommand(),     LsCommand(),       StatCommand(),      DuCommand(),
-      CatCommand(),         CpCommand(),       MvCommand(),        RmCommand(),
-      JobLsCommand(),       JobWaitCommand(),  JobCancelCommand(), PolicySetCommand(),
-      PolicyLsCommand(),    PolicyRmCommand(), BenchCommand(),     ServeCommand(),
-      LinkAddCommand(),     LinkSetCommand(),  LinkLsCommand(),    LinkRmCommand(),
-      KeyAddCommand(),      KeyLsCommand(),    KeyRmCommand(),     WorkerLsCommand(),
-      WorkerDrainCommand(), ShutdownCommand(),
+      MountCommand(),    UmountCommand(),      StatusCommand(),    WarmCommand(),
+      EvictCommand(),    PinCommand(),         UnpinCommand(),     PersistCommand(),
+      RefreshCommand(),  LsCommand(),          StatCommand(),      DuCommand(),
+      CatCommand(),      CpCommand(),          MvCommand(),        RmCommand(),
+      JobLsCommand(),    JobWaitCommand(),     JobCancelCommand(), PolicySetCommand(),
+      PolicyLsCommand(), PolicyRmCommand(),    RunCommand(),       BenchCommand(),
+      ServeCommand(),    LinkAddCommand(),     LinkSetCommand(),   LinkLsCommand(),
+      LinkRmCommand(),   KeyAddCommand(),      KeyLsCommand(),     KeyRmCommand(),
+      WorkerLsCommand(), WorkerDrainCommand(), ShutdownCommand(),
   };
   commands.push_back(DatasetCreateCommand());
   for (Command& command : commands) {

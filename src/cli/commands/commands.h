@@ -50,6 +50,7 @@ namespace pcache::cli {
 
 [[nodiscard]] Command DatasetCreateCommand();
 
+[[nodiscard]] Command RunCommand();
 [[nodiscard]] Command BenchCommand();
 
 }  // namespace pcache::cli
