@@ -10,6 +10,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 option(PCACHE_TESTS "Build the unit tests" ON)
 set(PCACHE_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
+set(PCACHE_PYTHON "" CACHE FILEPATH "A Python that has nanobind, to build the Python package for")
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
@@ -18,6 +19,9 @@ include(cmake/Layers.cmake)
 add_subdirectory(proto)
 add_subdirectory(src)
 add_subdirectory(bench)
+if(PCACHE_PYTHON OR SKBUILD)
+  add_subdirectory(python)
+endif()
 
 if(PCACHE_TESTS)
   enable_testing()

@@ -73,6 +73,28 @@ install_program() {
   "$conda" "$verb" --yes --quiet --prefix "$cache/tools" --override-channels -c conda-forge "$2" >&2
 }
 
+# PyTorch has a Python of its own, of the same version: $cache/torch/bin/python. conda-forge's build
+# for CPUs is a fraction of the size of PyPI's, but needs the C++ library that comes with it.
+install_torch() {
+  local list=$root/scripts/requirements/torch.txt conda version
+  install_python build
+  version=$("$cache/venv/bin/python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+  local mark=$cache/torch/torch-$version.installed
+  cmp -s "$list" "$mark" && return
+  rm -rf "$cache/torch"
+  if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    say "Installing PyTorch from conda-forge"
+    local packages
+    mapfile -t packages < <(sed -E 's/^torch==(.*)/pytorch=\1=cpu_generic*/' "$list")
+    "$conda" create --yes --quiet --prefix "$cache/torch" --override-channels -c conda-forge \
+      "python=$version" "${packages[@]}" >&2
+  else
+    warn "with no micromamba on PATH, PyTorch comes from PyPI, and takes several GB"
+    install_python torch "$cache/torch"
+  fi
+  cp "$list" "$mark"
+}
+
 install_s3_server() {
   install_program minio minio-server && return
   warn "MINIO IS NOT INSTALLED, so the tests will run against moto, which only imitates S3.
@@ -109,6 +131,15 @@ configure_with_tests() {
   configure "$1"
   grep -q '^PCACHE_TESTS:BOOL=ON' "$root/build/$1/CMakeCache.txt" ||
     cmake -S "$root" --preset "$1" --log-level=WARNING -DPCACHE_TESTS=ON >/dev/null
+}
+
+# Adds the target pcache_python, after which build/PRESET/python holds the package.
+configure_with_python() {
+  install_debs python3-dev
+  install_python build
+  configure "$1"
+  grep -qxF "PCACHE_PYTHON:FILEPATH=$cache/venv/bin/python" "$root/build/$1/CMakeCache.txt" ||
+    cmake -S "$root" --preset "$1" --log-level=WARNING -DPCACHE_PYTHON="$cache/venv/bin/python" >/dev/null
 }
 
 # How many can run at once: one a core, with 2 GiB of memory each.
