@@ -17,6 +17,8 @@ using ObjectIndex = uint32_t;
 inline constexpr DirectoryIndex kTopDirectory = 0;
 // A file has a hash for each piece of this size, so that part of it can be checked.
 inline constexpr uint64_t kPieceBytes = kMiB;
+// Of a directory's path, a link's target, and an object's key or version.
+inline constexpr size_t kMaxTextBytes = 4095;
 
 struct Traits {
   uint32_t mode = 0;  // With the type bits.

@@ -51,6 +51,8 @@ class Manifest {
   [[nodiscard]] virtual uint64_t directory_count() const = 0;
   [[nodiscard]] virtual ObjectIndex object_count() const = 0;
   [[nodiscard]] virtual uint64_t total_bytes() const = 0;
+  // 32 hexadecimal digits, from names, types and contents alone. It tells versions apart, but is
+  // not cryptographic: someone who tries can make two that share one.
   [[nodiscard]] virtual std::string_view digest() const = 0;
   // Whether the modes let anyone read all of it.
   [[nodiscard]] virtual bool is_public() const = 0;

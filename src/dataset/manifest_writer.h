@@ -33,7 +33,8 @@ class ManifestWriter {
   // Depth first, by name, starting with the top (""). A directory's own files come straight after
   // it, and before its subdirectories.
   [[nodiscard]] virtual Status AddDirectory(std::string_view path, const Traits& traits) = 0;
-  // To the latest directory. `pieces` has the hashes of a file that has more than one.
+  // To the latest directory. `pieces` has the hashes of a file that has more than one. Of an
+  // empty file's location nothing is used, nor of a symbolic link's.
   [[nodiscard]] virtual Status AddFile(const File& file, std::span<const uint64_t> pieces) = 0;
 
   [[nodiscard]] virtual Result<WrittenManifest> Finish() = 0;

@@ -1,3 +1,9 @@
+// g++ 12 warns about its own AVX-512 header.
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
