@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 
 #include <limits>
+#include <optional>
+#include <vector>
 
 #include "dataset/layout/object_bounds.h"
 #include "dataset/layout/summary.h"

@@ -21,8 +21,8 @@ class TreeBuilder {
 
   // Gives `writer` every directory and file, once; the objects are left to the caller. A hard link
   // becomes a file with its target's bytes. A directory may be in many archives, and has the traits
-  // of the first; one that is in none has `implied`. Any other path that occurs twice, or a hard
-  // link to nothing in its archive, is kInvalid. Errors call archive N `archive_names[N]`.
+  // of the first added; one that is in none has `implied`. Any other path that occurs twice, or a
+  // hard link to nothing in its archive, is kInvalid. Errors call archive N `archive_names[N]`.
   [[nodiscard]] Status WriteTo(dataset::ManifestWriter& writer, const dataset::Traits& implied,
                                const std::vector<std::string>& archive_names);
 
