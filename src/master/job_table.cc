@@ -59,6 +59,9 @@ Status CheckDatasetTask(pb::Job::Kind kind, const pb::DatasetTask& task, const p
   if (key->read_only() && kind != pb::Job::VERIFY_DATASET) {
     return Fail(Code::kReadOnly, "the key {} is read-only", key->name());
   }
+  if (kind == pb::Job::RECOVER_DATASETS) {
+    return Fail(Code::kDenied, "recovering needs the cluster's secret; a key is not enough");
+  }
   // The place would be reached with the link's credentials, which may open far more than the key.
   if (task.packs_url().empty()) return {};
   return Fail(Code::kDenied, "--packs needs the cluster's secret; a key is not enough");
@@ -301,6 +304,15 @@ class JobTable {
 };
 
 }  // namespace
+
+Result<pb::Job> FenceJob(Transaction& txn, uint64_t id, LeaseId lease) {
+  auto job = PCACHE_TRY(txn.Get<pb::Job>(JobKey(id)));
+  if (job && job->state() == pb::Job::RUNNING && job->runner() == lease &&
+      PCACHE_TRY(txn.Has(keys::Lease(lease)))) {
+    return *std::move(job);
+  }
+  return Fail(Code::kConflict, "job {} has ended or has another runner", id);
+}
 
 void ServeJobTable(store::Store& store, rpc::Dispatcher& dispatcher, const Clock& clock,
                    KeyFinder find_key) {

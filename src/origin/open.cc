@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "origin/directory/directory_origin.h"
+#include "origin/elsewhere.h"
 #include "origin/http/url.h"
 #include "origin/s3/s3_origin.h"
 
@@ -68,6 +69,16 @@ Result<std::string> CanonicalFileUrl(std::string_view path) {
   return fmt::format("{}{}", kFileScheme, trimmed.empty() ? "/" : trimmed);
 }
 
+Result<std::shared_ptr<Origin>> OpenAt(Address address, std::string_view source,
+                                       uint64_t memory_bytes) {
+  address.url = PCACHE_TRY(CanonicalUrl(source));
+  if (address.url.starts_with(kFileScheme)) {
+    return directory::OpenDirectoryOrigin(address.url.substr(kFileScheme.size()));
+  }
+  return s3::OpenS3Origin(PCACHE_TRY(s3::ResolveSettings(address, aws::ProcessEnvironment())),
+                          memory_bytes);
+}
+
 }  // namespace
 
 Result<std::string> CanonicalUrl(std::string_view source) {
@@ -94,14 +105,10 @@ Result<std::string> CanonicalUrl(std::string_view source) {
 }
 
 Result<std::shared_ptr<Origin>> Open(const Address& address, uint64_t memory_bytes) {
-  const std::string url = PCACHE_TRY(CanonicalUrl(address.url));
-  if (url.starts_with(kFileScheme)) {
-    return directory::OpenDirectoryOrigin(url.substr(kFileScheme.size()));
-  }
-  Address canonical = address;
-  canonical.url = url;
-  return s3::OpenS3Origin(PCACHE_TRY(s3::ResolveSettings(canonical, aws::ProcessEnvironment())),
-                          memory_bytes);
+  const auto open = [address, memory_bytes](std::string_view url) {
+    return OpenAt(address, url, memory_bytes);
+  };
+  return WithElsewhere(PCACHE_TRY(open(address.url)), open);
 }
 
 }  // namespace pcache::origin

@@ -116,7 +116,7 @@ Status RunLinkRm(const Arguments& arguments) {
   request.set_force(arguments.IsOn("force"));
   const auto removed = session->view().master().Call(rpc::kRemoveLink, request);
   if (!removed) return Wrap(removed.error(), "cannot remove the link " + link.path());
-  Print("Removed the link {}; {} keeps its files", link.path(), link.url());
+  Print("Removed the link {}; {} keeps its files and datasets", link.path(), link.url());
   return {};
 }
 

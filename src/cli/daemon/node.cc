@@ -7,6 +7,7 @@
 #include "cli/backlog.h"
 #include "cli/daemon/link_origins.h"
 #include "connect/state_layout.h"
+#include "master/datasets/table.h"
 #include "master/job_table.h"
 #include "origin/open.h"
 #include "origin/s3/settings.h"
@@ -71,6 +72,7 @@ Result<std::unique_ptr<Node>> Node::Start(StateDirectory& state, const pb::NodeS
   master::ServeJobTable(*node->store_, dispatcher);
   node->master_ = PCACHE_TRY(master::Start({.link = settings.link(), .memory_bytes = memory.master},
                                            *node->store_, origins, dispatcher));
+  master::ServeDatasetTable(*node->master_, dispatcher);
   PCACHE_TRY(CheckNothingStranded(state, caches, dispatcher));
   for (const std::string& cache : caches) PCACHE_TRY(state.PrepareCache(cache));
   node->worker_ = PCACHE_TRY(worker::Start({.cache_directories = caches,

@@ -112,6 +112,8 @@ Result<Outcome> UploadFile(client::LinkClient& client, origin::Origin& origin,
 Result<Outcome> PreserveObject(client::LinkClient& client, origin::Origin& origin,
                                const pb::Work& work) {
   Result<origin::Object> copy = PutContent(client, origin, work);
+  // The key of a dataset's copy says which bytes it has, so one that is there already will do.
+  if (Is(copy, Code::kConflict)) copy = origin.Head(work.key());
   Outcome outcome = SourceLost(work);
   outcome.set_copy_key(work.key());
   if (Is(copy, Code::kStale)) return outcome;

@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "base/slash_path.h"
 #include "base/written_blob.h"
+#include "master/datasets/table.h"
 #include "master/keys.h"
 #include "master/leases.h"
 #include "master/traits.h"
@@ -132,11 +133,13 @@ Status RemoveLink(Registry& registry, LinkTable& links, const pb::RemoveLinkRequ
   if (!request.force()) {
     PCACHE_TRY(CloseIfPersisted(*PCACHE_TRY(links.StoreOf(*link)), link->path()));
   }
-  return registry.Update([&](const Roll& /*roll*/, Transaction& txn) {
+  PCACHE_TRY(registry.Update([&](const Roll& /*roll*/, Transaction& txn) {
     txn.Delete(LinkKey(link->id()));
     txn.Put(registry_keys::kRemovedLinks + BigEndian(link->id()), *link);
     return Status();
-  });
+  }));
+  // The leader would too, but their names should be free once this returns.
+  return ForgetDatasetsOf(registry.store(), link->id());
 }
 
 Result<pb::Key> AddKey(Registry& registry, pb::Key key, int64_t now_ns) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "master/datasets/table.h"
 #include "proto/records.pb.h"
 #include "rpc/grant.h"
 
@@ -25,7 +26,9 @@ Status DropLapsed(const Roll& roll, Transaction& txn, int64_t now_ns) {
 }
 
 Status PurgeLink(Registry& registry, LinkTable& links, const store::Record& note) {
-  const auto store = PCACHE_TRY(links.StoreOf(PCACHE_TRY(Parse<pb::Link>(note.key, note.value))));
+  const auto link = PCACHE_TRY(Parse<pb::Link>(note.key, note.value));
+  PCACHE_TRY(ForgetDatasetsOf(registry.store(), link.id()));
+  const auto store = PCACHE_TRY(links.StoreOf(link));
   for (char table = 'z'; table >= 'A'; --table) PCACHE_TRY(DeleteAll(*store, {table}));
   return DeleteAll(registry.store(), note.key);
 }

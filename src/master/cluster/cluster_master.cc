@@ -9,6 +9,7 @@
 #include "master/cluster/membership.h"
 #include "master/cluster/monitor.h"
 #include "master/cluster/overview.h"
+#include "master/datasets/table.h"
 #include "master/job_table.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/master_methods.h"
@@ -50,6 +51,7 @@ class RunningClusterMaster final : public ClusterMaster {
     ServeLinks(dispatcher);
     ServeJobTable(*own_store_, dispatcher, *options_.clock,
                   [this](std::string_view access_key) { return registry_.FindKey(access_key); });
+    ServeDatasets(dispatcher);
     follower_.emplace("registry", [this] { return registry_.Follow() ? 10ms : 250ms; });
     reconciler_.emplace("links", [this] {
       links_.Reconcile();
@@ -173,6 +175,19 @@ class RunningClusterMaster final : public ClusterMaster {
     to.Handle(rpc::kRemoveKey, [this](const pb::Key& key) {
       return Done(RemoveKey(registry_, key.name(), now_ns()));
     });
+  }
+
+  void ServeDatasets(rpc::Dispatcher& dispatcher) {
+    const auto open_link = [this](LinkId id) -> Result<std::shared_ptr<Context>> {
+      const auto served = PCACHE_TRY(links_.Get(id));
+      return std::shared_ptr<Context>(served, &served->master->context());
+    };
+    ServeDatasetTable({.store = *own_store_,
+                       .open_link = open_link,
+                       .find_key = std::bind_front(&Registry::FindKey, &registry_),
+                       .secret = options_.secret,
+                       .clock = options_.clock},
+                      dispatcher);
   }
 
   void ServeLinks(rpc::Dispatcher& dispatcher) {

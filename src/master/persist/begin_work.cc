@@ -1,6 +1,7 @@
 #include "master/keys.h"
 #include "master/leases.h"
 #include "master/listing/sidecar.h"
+#include "master/persist/held_objects.h"
 #include "master/persist/ordering.h"
 #include "master/persist/queue.h"
 #include "master/persist/rebase.h"
@@ -152,11 +153,19 @@ Status Planner::PlanSidecar(pb::Inode& directory) {
   return tree_.PutInode(directory);
 }
 
-// Whether the version at the key may be destroyed. If another file needs it, plans a copy instead.
+// Whether the version at the key may be destroyed. If a dataset or another file needs it, plans a
+// copy instead.
 Result<bool> Planner::ClearTheWay(Ino replacement) {
   pb::Blob doomed;
   doomed.set_key(key_);
   doomed.set_version(pending_.expected());
+  if (const auto held = PCACHE_TRY(FindHoldAtRisk(tree_.txn(), doomed))) {
+    Claim(pb::Work::PRESERVE);
+    work_.set_key(held->spare_key());
+    work_.set_expected("");  // A late repeat must not give the copy another version.
+    *work_.mutable_content() = rpc::WholeObject(held->object());
+    return false;
+  }
   bool clear = true;
   const auto visit = [&](const store::Record& use) -> Result<bool> {
     const Ino ino = keys::UserOf(use.key);

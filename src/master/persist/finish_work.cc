@@ -6,6 +6,7 @@
 #include "master/keys.h"
 #include "master/listing/lister.h"
 #include "master/ops/names.h"
+#include "master/persist/held_objects.h"
 #include "master/persist/late_work.h"
 #include "master/persist/queue.h"
 #include "master/persist/rebase.h"
@@ -149,6 +150,9 @@ Status Finisher::Stored() {
 }
 
 Status Finisher::Preserved() {
+  if (!IsPreservedKey(request_.copy_key())) {
+    return NoteSpare(tree_.txn(), request_.source(), request_.copy_key(), request_.version());
+  }
   bool used = false;
   const auto repoint = [&](const store::Record& use) -> Result<bool> {
     auto file = PCACHE_TRY(tree_.GetInode(keys::UserOf(use.key)));
