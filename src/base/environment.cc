@@ -5,11 +5,13 @@
 #include <pwd.h>
 
 #include <array>
+#include <cctype>
 #include <cerrno>
 #include <cstdlib>
 
 #include "base/bytes.h"
 #include "base/size_text.h"
+#include "base/text.h"
 #include "base/unique_fd.h"
 
 namespace pcache {
@@ -75,6 +77,14 @@ Result<std::string> DecodeText(std::string bytes) {
 std::string Variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): never set.
   return value == nullptr ? "" : value;
+}
+
+Result<bool> ParseSwitch(std::string_view text) {
+  std::string word(Trim(text));
+  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
+  if (word == "false" || word == "no" || word == "off" || word == "0") return false;
+  return Fail(Code::kInvalid, "expected true or false");
 }
 
 std::string ExpandHome(const std::string& path) {

@@ -19,6 +19,9 @@ namespace pcache {
 // The value of an environment variable, or empty.
 [[nodiscard]] std::string Variable(const std::string& name);
 
+// "true", "no", "1", "Off" and the like. Fails with kInvalid.
+[[nodiscard]] Result<bool> ParseSwitch(std::string_view text);
+
 // Replaces a leading "~/", which no shell has seen when it comes from a file or after "=".
 [[nodiscard]] std::string ExpandHome(const std::string& path);
 

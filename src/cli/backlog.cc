@@ -9,7 +9,6 @@
 #include "cli/progress.h"
 #include "cli/session.h"
 #include "cli/units.h"
-#include "rpc/master_methods.h"
 
 namespace pcache::cli {
 namespace {
@@ -102,19 +101,6 @@ std::string Describe(const pb::Incident& incident, const connect::MountEntry& mo
   std::ranges::replace(kind, '_', ' ');
   return fmt::format("{}: {}: {}", kind, connect::DisplayPath(mount, incident.path()),
                      incident.detail());
-}
-
-Result<std::vector<pb::Incident>> HarmUnder(client::Client& client, std::string_view path) {
-  pb::MasterStatusRequest request;
-  request.set_concerning(std::string(path));
-  const pb::MasterStatus status = PCACHE_TRY(client.master().Call(rpc::kMasterStatus, request));
-  std::vector<pb::Incident> harm;
-  for (const pb::Incident& incident : status.incidents()) {
-    if (incident.kind() != pb::Incident::HIDDEN_KEY && IsAtOrUnder(Rooted(incident.path()), path)) {
-      harm.push_back(incident);
-    }
-  }
-  return harm;
 }
 
 Json ToJson(const pb::Backlog& backlog) {

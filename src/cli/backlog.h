@@ -37,10 +37,6 @@ struct Stuck {
                                                const connect::MountEntry& mount);
 [[nodiscard]] std::string Describe(const pb::Incident& incident, const connect::MountEntry& mount);
 
-// The conflicts and losses at or under `path`.
-[[nodiscard]] Result<std::vector<pb::Incident>> HarmUnder(client::Client& client,
-                                                          std::string_view path);
-
 // Paths in JSON are those of the namespace.
 [[nodiscard]] Json ToJson(const pb::Backlog& backlog);
 [[nodiscard]] Json ToJson(const pb::Incident& incident);

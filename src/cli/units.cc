@@ -99,13 +99,6 @@ Result<Duration> ParseDuration(std::string_view text) {
   return Duration(std::llround(total_ns));
 }
 
-Result<bool> ParseSwitch(std::string_view text) {
-  const std::string word = Lowercase(Trim(text));
-  if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
-  if (word == "false" || word == "no" || word == "off" || word == "0") return false;
-  return Fail(Code::kInvalid, "expected true or false");
-}
-
 std::string FormatDuration(Duration duration) {
   if (duration < 1s) return fmt::format("{}ms", duration / 1ms);
   if (duration < 1min) return fmt::format("{}s", duration / 1s);

@@ -17,8 +17,6 @@ namespace pcache::cli {
 // "90s", "7d", "1h30m", "2 minutes". A bare number is seconds.
 [[nodiscard]] Result<Duration> ParseDuration(std::string_view text);
 
-[[nodiscard]] Result<bool> ParseSwitch(std::string_view text);
-
 [[nodiscard]] std::string FormatDuration(Duration duration);
 // "1 file", "2 files".
 [[nodiscard]] std::string Count(uint64_t count, std::string_view noun);

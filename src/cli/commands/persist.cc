@@ -2,6 +2,7 @@
 #include "cli/commands/commands.h"
 #include "cli/output.h"
 #include "cli/session.h"
+#include "client/harm.h"
 
 namespace pcache::cli {
 namespace {
@@ -17,7 +18,8 @@ Result<bool> PersistOne(const Session& session, const PersistTarget& target, boo
   const connect::MountEntry& mount = session.mount();
   const pb::Backlog left =
       PCACHE_TRY(AwaitPersisted(session.client(), mount, target.node, sparse, deadline));
-  const std::vector<pb::Incident> harm = PCACHE_TRY(HarmUnder(session.client(), target.path));
+  const std::vector<pb::Incident> harm =
+      PCACHE_TRY(client::HarmUnder(session.client(), target.path));
 
   for (const std::string& item : Itemise(left, mount)) Warn("not persisted: {}", item);
   if (left.operations() > 0) Warn("timed out with {} left; uploads go on", Summarise(left));

@@ -9,6 +9,7 @@
 #include "cli/dead_mount.h"
 #include "cli/output.h"
 #include "cli/session.h"
+#include "client/harm.h"
 #include "connect/state_layout.h"
 #include "fuse/mount.h"
 #include "rpc/daemon_methods.h"
@@ -30,7 +31,7 @@ Status Drain(client::Client& client, const connect::MountEntry& mount, Instant d
     left = PCACHE_TRY(client.GetBacklog(client.root(), {}));
     if (left.operations() == 0 || Now() >= deadline) break;
   }
-  for (const pb::Incident& incident : PCACHE_TRY(HarmUnder(client, "/"))) {
+  for (const pb::Incident& incident : PCACHE_TRY(client::HarmUnder(client, "/"))) {
     WarnLine(Describe(incident, mount));
   }
   if (IsEmpty(left)) return {};

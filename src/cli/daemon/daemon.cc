@@ -8,6 +8,7 @@
 #include "cli/daemon/node.h"
 #include "cli/output.h"
 #include "cli/units.h"
+#include "client/harm.h"
 #include "connect/state_layout.h"
 #include "jobs/runner.h"
 #include "rpc/daemon_methods.h"
@@ -109,7 +110,7 @@ Status Daemon::Announce() {
   }
   for (const std::string& warning : warnings_) WarnLine(warning);
   const connect::MountEntry mount{.directory = plan_.directory, .root = "/"};
-  for (const pb::Incident& incident : PCACHE_TRY(HarmUnder(node_->client(), "/"))) {
+  for (const pb::Incident& incident : PCACHE_TRY(client::HarmUnder(node_->client(), "/"))) {
     WarnLine(Describe(incident, mount));
   }
   return {};

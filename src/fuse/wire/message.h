@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/bytes.h"
+#include "base/errno_of.h"
 #include "base/result.h"
 #include "fuse/wire/protocol.h"
 
@@ -67,7 +68,5 @@ struct Reply {
     return {.body = std::move(bytes)};
   }
 };
-
-[[nodiscard]] int ErrnoOf(Code code);
 
 }  // namespace pcache::fuse
