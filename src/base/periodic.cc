@@ -1,15 +1,16 @@
 #include "base/periodic.h"
 
 #include "base/cancel.h"
+#include "base/start_thread.h"
 #include "base/thread_pool.h"
 
 namespace pcache {
 
 Periodic::Periodic(std::string name, std::function<Duration()> step)
-    : thread_([this, name = std::move(name), step = std::move(step)] {
+    : thread_(StartThread([this, name = std::move(name), step = std::move(step)] {
         NameThisThread(name);
         Run(step);
-      }) {}
+      })) {}
 
 Periodic::~Periodic() {
   stopping_ = true;

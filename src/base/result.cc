@@ -58,6 +58,7 @@ std::unexpected<Error> FailErrno(int error_number, std::string_view attempt) {
 }
 
 void Panic(const char* file, int line, const char* condition) {
+  SetLogLevel(LogLevel::kError);  // Even a silent library says why it ends the process.
   LogError("{}:{}: broken invariant: {}", file, line, condition);
   std::abort();
 }

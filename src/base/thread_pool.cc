@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/cancel.h"
+#include "base/start_thread.h"
 
 namespace pcache {
 
@@ -43,7 +44,7 @@ Status ThreadPool::Drain() {
 void ThreadPool::Enqueue(Task task) {
   queue_.push_back(std::move(task));
   if (running_ + queue_.size() > threads_.size() && threads_.size() < max_threads_) {
-    threads_.emplace_back([this] { Work(); });
+    threads_.push_back(StartThread([this] { Work(); }));
   }
   has_work_.notify_one();
 }

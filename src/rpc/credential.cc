@@ -6,12 +6,14 @@
 #include "base/ids.h"
 #include "base/result.h"
 #include "base/text.h"
+#include "rpc/openssl_use.h"
 
 namespace pcache::rpc {
 
 std::string Sign(std::string_view secret, std::string_view purpose, std::string_view data) {
   const std::string text = std::string(purpose).append(1, '\0').append(data);
   std::string signature(32, '\0');
+  const OpenSslUse use;
   PCACHE_CHECK(HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
                     reinterpret_cast<const unsigned char*>(text.data()), text.size(),
                     reinterpret_cast<unsigned char*>(signature.data()), nullptr) != nullptr);

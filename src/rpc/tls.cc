@@ -3,6 +3,8 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "rpc/openssl_use.h"
+
 namespace pcache::rpc {
 namespace {
 
@@ -32,9 +34,13 @@ bool UseNewCertificate(SSL_CTX* context) {
 }  // namespace
 
 Result<TlsContext> TlsContext::Create(bool server) {
+  const OpenSslUse use;
   TlsContext made;
   made.server_ = server;
-  made.context_.reset(SSL_CTX_new(TLS_method()), SSL_CTX_free);
+  made.context_.reset(SSL_CTX_new(TLS_method()), [](SSL_CTX* unused) {
+    const OpenSslUse last_use;
+    SSL_CTX_free(unused);
+  });
   SSL_CTX* context = made.context_.get();
   // Without tickets, nothing arrives on an idle connection unless it is closing.
   if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
@@ -50,7 +56,9 @@ Result<TlsContext> TlsContext::ForServer() { return Create(true); }
 
 Result<TlsContext> TlsContext::ForClient() { return Create(false); }
 
-TlsSession::TlsSession(const TlsContext& context) : ssl_(SSL_new(context.context_.get())) {
+TlsSession::TlsSession(const TlsContext& context) {
+  const OpenSslUse use;
+  ssl_ = SSL_new(context.context_.get());
   BIO* inner = nullptr;
   PCACHE_CHECK(ssl_ != nullptr &&
                BIO_new_bio_pair(&inner, kTlsRingBytes, &network_, kTlsRingBytes) == 1);
@@ -63,11 +71,13 @@ TlsSession::TlsSession(const TlsContext& context) : ssl_(SSL_new(context.context
 }
 
 TlsSession::~TlsSession() {
+  const OpenSslUse use;
   SSL_free(ssl_);
   BIO_free(network_);
 }
 
 Result<bool> TlsSession::Negotiate() {
+  const OpenSslUse use;
   ERR_clear_error();
   if (SSL_do_handshake(ssl_) == 1) return true;
   if (SSL_get_error(ssl_, -1) == SSL_ERROR_WANT_READ) return false;
@@ -75,6 +85,7 @@ Result<bool> TlsSession::Negotiate() {
 }
 
 std::string TlsSession::Binding() const {
+  const OpenSslUse use;
   static constexpr std::string_view kLabel = "EXPORTER-PCache-handshake";
   std::string binding(32, '\0');
   PCACHE_CHECK(SSL_export_keying_material(ssl_, reinterpret_cast<unsigned char*>(binding.data()),
@@ -84,12 +95,14 @@ std::string TlsSession::Binding() const {
 }
 
 Status TlsSession::Encrypt(ByteView plain) {
+  const OpenSslUse use;
   size_t written = 0;
   if (SSL_write_ex(ssl_, plain.data(), plain.size(), &written) != 1) return FailTls("send by TLS");
   return {};
 }
 
 Result<size_t> TlsSession::Decrypt(ByteBuffer plain) {
+  const OpenSslUse use;
   // Another library's leftover error on this thread would make a wait look like a failure.
   if (ERR_peek_error() != 0) ERR_clear_error();
   size_t read = 0;
