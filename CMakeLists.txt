@@ -22,6 +22,7 @@ add_subdirectory(bench)
 if(PCACHE_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
+include(cmake/Install.cmake)
 
 if(PCACHE_TESTS)
   enable_testing()

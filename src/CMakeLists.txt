@@ -34,4 +34,5 @@ target_compile_definitions(pcache_cli PRIVATE PCACHE_VERSION="${PROJECT_VERSION}
 add_executable(pcache cli/main.cc)
 target_link_libraries(pcache PRIVATE pcache_cli)
 
+include(${PROJECT_SOURCE_DIR}/cmake/Library.cmake)
 include(${PROJECT_SOURCE_DIR}/cmake/Preload.cmake)

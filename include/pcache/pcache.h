@@ -29,7 +29,8 @@ PCACHE_API const char* pcache_version(void);
 PCACHE_API const char* pcache_last_error(void);
 
 /* While this thread's calls wait, they call `check` about every 50 ms, and fail with EINTR once it
- * returns non-zero. NULL removes it. */
+ * returns non-zero, unless they were just completing. NULL removes it. `check` may use clients, and
+ * what it opens through them; any other handle is EDEADLK. It must not fork, except to exec. */
 PCACHE_API void pcache_set_interrupt_check(int (*check)(void* context), void* context);
 
 /* `options` is NULL, or names and values in turn, ended by NULL: "cluster", "secret-file",
