@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <ranges>
 
+#include "base/bytes.h"
 #include "base/slash_path.h"
 #include "base/text.h"
 #include "cli/local_files.h"
