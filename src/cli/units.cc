@@ -106,6 +106,13 @@ std::string FormatDuration(Duration duration) {
   return fmt::format("{}h{:02}m", duration / 1h, duration % 1h / 1min);
 }
 
+std::string FormatTime(time_t seconds) {
+  tm local{};
+  std::array<char, 64> text{};
+  if (localtime_r(&seconds, &local) == nullptr) return std::to_string(seconds);
+  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &local)};
+}
+
 std::string Count(uint64_t count, std::string_view noun) {
   if (count == 1) return fmt::format("1 {}", noun);
   if (noun.ends_with("ry") || noun.ends_with("py"))

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,8 @@ namespace pcache::cli {
 [[nodiscard]] Result<Duration> ParseDuration(std::string_view text);
 
 [[nodiscard]] std::string FormatDuration(Duration duration);
+// In the local zone.
+[[nodiscard]] std::string FormatTime(time_t seconds);
 // "1 file", "2 files".
 [[nodiscard]] std::string Count(uint64_t count, std::string_view noun);
 // Rounds down, so that 100 means all. All of nothing is 100 too.

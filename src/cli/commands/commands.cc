@@ -19,6 +19,8 @@ std::vector<Command> AllCommands() {
       WorkerLsCommand(), WorkerDrainCommand(), ShutdownCommand(),
   };
   commands.push_back(DatasetCreateCommand());
+  commands.push_back(DatasetLsCommand());
+  commands.push_back(DatasetLogCommand());
   for (Command& command : commands) {
     if (std::ranges::count(command.flags, kClusterFlag.help, &Flag::help) == 0) continue;
     for (const Flag& flag : CredentialFlags()) command.flags.push_back(flag);

@@ -49,6 +49,8 @@ namespace pcache::cli {
 [[nodiscard]] Command PolicyRmCommand();
 
 [[nodiscard]] Command DatasetCreateCommand();
+[[nodiscard]] Command DatasetLsCommand();
+[[nodiscard]] Command DatasetLogCommand();
 
 [[nodiscard]] Command RunCommand();
 [[nodiscard]] Command BenchCommand();

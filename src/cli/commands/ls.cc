@@ -1,9 +1,9 @@
 // ls and stat: names, with how much of each is cached and whether it is persisted.
 
 #include <array>
-#include <ctime>
 
 #include "base/slash_path.h"
+#include "cli/array_printer.h"
 #include "cli/commands/commands.h"
 #include "cli/json.h"
 #include "cli/output.h"
@@ -52,13 +52,6 @@ std::string FormatMode(uint32_t mode) {
   return text;
 }
 
-std::string FormatTime(const timespec& time) {
-  tm local{};
-  std::array<char, 64> text{};
-  if (localtime_r(&time.tv_sec, &local) == nullptr) return std::to_string(time.tv_sec);
-  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &local)};
-}
-
 Status AddDetails(client::Client& client, std::span<Listed> entries) {
   std::vector<client::NodeRef> files;
   for (const Listed& entry : entries) {
@@ -105,26 +98,13 @@ Json ListedJson(const Listed& entry) {
   return json;
 }
 
-// Prints a JSON array an element at a time, since a directory may have millions.
-class ArrayPrinter {
- public:
-  void Add(const Json& element) {
-    PrintLine(held_.empty() ? "[" : held_ + ",");
-    held_ = element.Render();
-  }
-  void Close() const { PrintLine(held_.empty() ? "[]" : held_ + "]"); }
-
- private:
-  std::string held_;
-};
-
 void PrintRow(const Listed& entry, std::string_view name) {
   const client::Attributes& attributes = entry.node.attributes;
   const client::Residency& residency = entry.residency;
   const bool file = entry.node.is_file();
   Print(
       "{}  {:>10}  {}  {:>11}  {:<9}  {:<6}  {}{}{}", FormatMode(attributes.mode),
-      file ? FormatSize(attributes.size) : "-", FormatTime(attributes.mtime),
+      file ? FormatSize(attributes.size) : "-", FormatTime(attributes.mtime.tv_sec),
       file ? fmt::format("{}% cached", Percent(residency.cached_bytes, residency.data_bytes)) : "",
       entry.node.persisted ? "persisted" : "pending", residency.pinned ? "pinned" : "", name,
       entry.link_target.empty() ? "" : " -> ", entry.link_target);
@@ -140,7 +120,7 @@ void PrintRecord(const Session& session, const Listed& entry) {
   Print("  mode       {:04o}, user {}, group {}", attributes.mode & 07777, attributes.uid,
         attributes.gid);
   Print("  inode      {}, {}", entry.node.ref.ino, Count(attributes.nlink, "link"));
-  Print("  modified   {}", FormatTime(attributes.mtime));
+  Print("  modified   {}", FormatTime(attributes.mtime.tv_sec));
   Print("  persisted  {}", entry.node.persisted ? "yes" : "no");
   if (!entry.node.is_file()) return;
   Print("  cached     {} ({}%)", FormatSize(residency.cached_bytes),
