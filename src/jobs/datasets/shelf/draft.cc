@@ -154,10 +154,7 @@ class ShelfDraft final : public Draft {
   Result<Ledger> CatchUp(const Catalog& catalog) {
     Ledger ledger = PCACHE_TRY(ReadLedger(shelf_.site(), shelf_.name()));
     if (!ShareHistory(ledger, catalog)) {
-      const auto removed = [](const auto& entry) {
-        return entry.second.record && !entry.second.is_live();
-      };
-      if (!ledger.versions.empty() || std::ranges::all_of(catalog, removed)) return ledger;
+      if (!ledger.versions.empty() || !HasVersions(catalog)) return ledger;
       return Fail(Code::kExists,
                   "{} holds a dataset named {} that this PCache does not know; recover it with "
                   "'pcache dataset import --recover', or choose another name",

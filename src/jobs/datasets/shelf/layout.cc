@@ -169,6 +169,11 @@ Result<LoadedManifest> Shelf::LoadManifest(const pb::DatasetVersion& version) co
   return Wrap(loaded.error(), fmt::format("the manifest of {}@v{}", name_, version.number()));
 }
 
+bool HasVersions(const Catalog& catalog) {
+  return std::ranges::any_of(
+      catalog, [](const auto& entry) { return !entry.second.record || entry.second.is_live(); });
+}
+
 uint64_t DraftIdOf(const pb::Job& job) {
   return Hash64(BigEndian(job.id()) + BigEndian(static_cast<uint64_t>(job.created_ns())));
 }

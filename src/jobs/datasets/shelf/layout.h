@@ -24,6 +24,9 @@ struct Shelved {
 };
 using Catalog = std::map<uint64_t, Shelved>;  // By number.
 
+// Whether any record is not known to be that of a removed version.
+[[nodiscard]] bool HasVersions(const Catalog& catalog);
+
 // Where one dataset's objects are in an origin, and how its records there are read and written.
 // docs/formats/dataset.md describes both. Thread-safe.
 class Shelf {

@@ -78,8 +78,7 @@ class Sweeper {
     PCACHE_TRY(DeleteObjects(shelf_.origin(), dead_drafts_));
     std::erase_if(directories_, [&](const auto& prefix) { return open_drafts_.contains(prefix); });
     PCACHE_TRY(DeleteDirectories(shelf_, directories_));
-    const auto live = [](const auto& entry) { return entry.second.is_live(); };
-    return open_drafts_.empty() && std::ranges::none_of(catalog_, live) ? ClearShelf() : Status();
+    return open_drafts_.empty() && !HasVersions(catalog_) ? ClearShelf() : Status();
   }
 
  private:
@@ -115,10 +114,13 @@ class Sweeper {
   }
 
   Status MarkVersions() {
+    const Ledger ledger = PCACHE_TRY(ReadLedger(shelf_.site(), shelf_.name()));
     for (const auto& [number, shelved] : catalog_) {
-      if (!shelved.record && imagined_gone_.contains(number)) continue;
+      const auto known = ledger.versions.find(number);
+      const bool gone = imagined_gone_.contains(number) && known != ledger.versions.end();
+      if (gone && Is(shelved.record, Code::kCorrupt)) continue;
       const pb::ShelfRecord record = PCACHE_TRY(shelved.record);
-      const bool live = shelved.is_live() && !imagined_gone_.contains(number);
+      const bool live = shelved.is_live() && !(gone && shelved.has_id(known->second.id()));
       if (!live && !parents_.contains(number)) continue;
       Need(record.stamps().key());
       const Status marked = Mark(record.version());
@@ -126,8 +128,7 @@ class Sweeper {
       if (live || !Is(marked, Code::kNotFound)) PCACHE_TRY(marked);
     }
     // A version of ours keeps its objects even if its record has been lost.
-    for (const auto& [number, version] :
-         PCACHE_TRY(ReadLedger(shelf_.site(), shelf_.name())).versions) {
+    for (const auto& [number, version] : ledger.versions) {
       const auto shelved = catalog_.find(number);
       if (shelved != catalog_.end() && shelved->second.has_id(version.id())) continue;
       const Status marked = imagined_gone_.contains(number) ? Status() : Mark(version);
