@@ -41,7 +41,7 @@ Result<pb::DatasetTask> TaskFrom(const Arguments& arguments, const std::string& 
 Status RunDatasetJob(const Session& session, const Arguments& arguments, pb::Job::Kind kind,
                      const std::string& path, const pb::DatasetTask& task) {
   return AttendJob(session, arguments,
-                   PCACHE_TRY(jobs::SubmitOnDataset(session.master(), kind, path, task)));
+                   PCACHE_TRY(jobs::SubmitOnDataset(session.master(), kind, {&path, 1}, task)));
 }
 
 }  // namespace pcache::cli

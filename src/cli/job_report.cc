@@ -71,6 +71,8 @@ void PrintDatasetOutcome(const pb::Job& job) {
   const std::string files =
       fmt::format("{} ({})", Count(progress.files(), "file"), FormatSize(progress.bytes()));
   const std::string stored = FormatSize(progress.stored_bytes());
+  const pb::DatasetTask& task = job.dataset();
+  const bool ok = job.state() == pb::Job::DONE;
   std::string versions;
   for (const std::string& version : progress.versions()) {
     versions += (versions.empty() ? "" : ", ") + version;
@@ -80,8 +82,24 @@ void PrintDatasetOutcome(const pb::Job& job) {
     case pb::Job::IMPORT_TARS:
       if (!versions.empty()) Print("{} {} into {}, storing {}", done, files, versions, stored);
       break;
+    case pb::Job::RECOVER_DATASETS:
+      if (ok || !versions.empty())
+        Print("{} {}", done, versions.empty() ? "nothing new" : versions);
+      break;
+    case pb::Job::VERIFY_DATASET:
+      if (ok) Print("{} {} of {}", done, files, versions);
+      break;
+    case pb::Job::REMOVE_DATASET:
+      if (!ok && versions.empty()) break;
+      Print("{} {}, freeing {}", task.dry_run() ? "Would remove" : done,
+            versions.empty() ? "what was left of " + task.name() : versions, stored);
+      break;
+    case pb::Job::RECORD_TAGS:
+      if (ok && versions.empty()) Print("Removed the tag {} from {}", task.tag(), task.name());
+      if (ok && !versions.empty()) Print("{} {} as {}", done, versions, task.tag());
+      break;
     default:
-      if (job.state() == pb::Job::DONE) Print("{} {}", done, versions.empty() ? files : versions);
+      break;
   }
 }
 
@@ -166,9 +184,11 @@ Status FollowJob(const Session& session, uint64_t id, bool json) {
   }
   if (job->state() == pb::Job::DONE) return {};
   if (job->state() == pb::Job::CANCELLED) return Fail(Code::kIo, "job {} was cancelled", id);
-  if (job->kind() == pb::Job::FOLD) {
+  if (job->kind() == pb::Job::FOLD || job->kind() == pb::Job::IMPORT_TARS) {
     return Fail(Code::kIo, "no version of {} was made", job->dataset().name());
   }
+  if (rpc::WorksOnDatasets(job->kind()) && job->kind() != pb::Job::VERIFY_DATASET)
+    return Reported();
   return Fail(Code::kIo, "could not {} {}", NameOf(job->kind()),
               Count(job->progress().failed(), "path"));
 }

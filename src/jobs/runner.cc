@@ -171,12 +171,12 @@ Result<pb::Job> Submit(rpc::Channel& master, pb::Job::Kind kind, std::span<const
   return SubmitDraft(master, draft, paths);
 }
 
-Result<pb::Job> SubmitOnDataset(rpc::Channel& master, pb::Job::Kind kind, const std::string& path,
-                                const pb::DatasetTask& task) {
+Result<pb::Job> SubmitOnDataset(rpc::Channel& master, pb::Job::Kind kind,
+                                std::span<const std::string> paths, const pb::DatasetTask& task) {
   pb::DraftJobRequest draft;
   draft.set_kind(kind);
   *draft.mutable_dataset() = task;
-  return SubmitDraft(master, draft, {&path, 1});
+  return SubmitDraft(master, draft, paths);
 }
 
 }  // namespace pcache::jobs

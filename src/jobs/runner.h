@@ -36,6 +36,7 @@ struct RunnerOptions {
                                      std::span<const std::string> paths, uint32_t replicas = 0);
 // The same for a job on a dataset. Those on one dataset run one at a time, in order.
 [[nodiscard]] Result<pb::Job> SubmitOnDataset(rpc::Channel& master, pb::Job::Kind kind,
-                                              const std::string& path, const pb::DatasetTask& task);
+                                              std::span<const std::string> paths,
+                                              const pb::DatasetTask& task);
 
 }  // namespace pcache::jobs

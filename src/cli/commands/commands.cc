@@ -21,6 +21,8 @@ std::vector<Command> AllCommands() {
   commands.push_back(DatasetCreateCommand());
   commands.push_back(DatasetLsCommand());
   commands.push_back(DatasetLogCommand());
+  commands.insert(commands.end(), {DatasetImportCommand(), DatasetTagCommand(),
+                                   DatasetVerifyCommand(), DatasetRmCommand()});
   for (Command& command : commands) {
     if (std::ranges::count(command.flags, kClusterFlag.help, &Flag::help) == 0) continue;
     for (const Flag& flag : CredentialFlags()) command.flags.push_back(flag);

@@ -53,6 +53,11 @@ namespace pcache::cli {
 [[nodiscard]] Command DatasetLogCommand();
 
 [[nodiscard]] Command RunCommand();
+[[nodiscard]] Command DatasetImportCommand();
+[[nodiscard]] Command DatasetTagCommand();
+[[nodiscard]] Command DatasetVerifyCommand();
+[[nodiscard]] Command DatasetRmCommand();
+
 [[nodiscard]] Command BenchCommand();
 
 }  // namespace pcache::cli

@@ -12,7 +12,8 @@
 namespace pcache::jobs {
 namespace {
 
-// Brings back one dataset. Trouble with a version or a tag goes into the tally, and the rest goes on.
+// Brings back one dataset. Trouble with a version or a tag goes into the tally, and the rest goes
+// on.
 class Recovery {
  public:
   Recovery(const DatasetContext& context, const Shelf& shelf, const Catalog& catalog)
@@ -27,8 +28,8 @@ class Recovery {
     for (const auto& [number, shelved] : catalog_) {
       if (shelved.record && !shelved.is_live()) continue;
       // Even one that is known, since its objects may have been copied aside or put back.
-      const auto adopted =
-          shelved.record.and_then([&](const auto& record) { return adopter.Adopt(record); });
+      const Result<pb::DatasetVersion> adopted =
+          shelved.record ? adopter.Adopt(*shelved.record) : std::unexpected(shelved.record.error());
       PCACHE_TRY(Note(fmt::format("v{}", number), adopted));
       if (!adopted) continue;
       adopted_[number] = adopted->id();
@@ -71,8 +72,8 @@ class Recovery {
   std::map<uint64_t, uint64_t> adopted_;  // Ids, by number.
 };
 
-// Links may share a --packs URL, and a dataset that is recovered into the wrong one would be shown to
-// the wrong keys.
+// Links may share a --packs URL, and a dataset that is recovered into the wrong one would be shown
+// to the wrong keys.
 Status CheckMadeFromLink(const Shelf& shelf, const Catalog& catalog) {
   for (const auto& [number, shelved] : catalog) {
     if (shelved.is_live() && shelved.record->origin_url() != shelf.link().url()) {
@@ -127,10 +128,11 @@ Status RecoverDatasets(const DatasetContext& context) {
     any = any || found.value_or(true);
   }
   if (any) return {};
-  return Fail(Code::kNotFound, "{} has no dataset{}{}",
-              task.packs_url().empty() ? link.url() : task.packs_url(),
-              task.name().empty() ? "" : " named " + task.name(),
-              task.packs_url().empty() ? "; for one that was stored elsewhere, give --packs URL" : "");
+  return Fail(
+      Code::kNotFound, "{} has no dataset{}{}",
+      task.packs_url().empty() ? link.url() : task.packs_url(),
+      task.name().empty() ? "" : " named " + task.name(),
+      task.packs_url().empty() ? "; for one that was stored elsewhere, give --packs URL" : "");
 }
 
 }  // namespace pcache::jobs

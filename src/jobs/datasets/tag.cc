@@ -34,7 +34,8 @@ Status TagDataset(const DatasetContext& context) {
   record.mutable_version()->set_number(version->first);
   record.mutable_version()->set_id(version->second.id());
   if (const auto written = shelf.WriteRecord(key, record, std::nullopt); !written) {
-    return Wrap(written.error(), "the tag is set, but the origin will lack it until it is set again");
+    return Wrap(written.error(),
+                "the tag is set, but the origin will lack it until it is set again");
   }
   NoteVersion(context.tally, task.name(), version->first);
   return {};

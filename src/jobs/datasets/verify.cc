@@ -122,8 +122,8 @@ class Verifier {
         PCACHE_TRY(Blame(part, std::unexpected(read.error())));
       } else if (!dataset::CheckPieces(manifest_, part.file, part.location, part.range.offset,
                                        bytes)) {
-        PCACHE_TRY(Blame(part, Fail(Code::kCorrupt, "its bytes in {} are damaged",
-                                    shelf_.UrlOf(object.key()))));
+        PCACHE_TRY(Blame(
+            part, Fail(Code::kCorrupt, "its bytes in {} are damaged", shelf_.UrlOf(object.key()))));
       }
       context_.tally.AddDone(part.range.offset == 0 ? 1 : 0, part.range.length);
     }

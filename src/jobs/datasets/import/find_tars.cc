@@ -116,6 +116,8 @@ class TarFinder {
 
 }  // namespace
 
-Result<FoundTars> FindTars(const DatasetContext& context, std::span<const std::string> paths) { return TarFinder(context).Find(paths); }
+Result<FoundTars> FindTars(const DatasetContext& context, std::span<const std::string> paths) {
+  return TarFinder(context).Find(paths);
+}
 
 }  // namespace pcache::jobs

@@ -18,6 +18,7 @@ struct FoundTars {
 // The files among `paths`, and those with the name of a tar archive in the directories, at
 // any depth. Waits for what has been written there to reach the origin. A path that cannot be used
 // goes into the tally.
-[[nodiscard]] Result<FoundTars> FindTars(const DatasetContext& context, std::span<const std::string> paths);
+[[nodiscard]] Result<FoundTars> FindTars(const DatasetContext& context,
+                                         std::span<const std::string> paths);
 
 }  // namespace pcache::jobs

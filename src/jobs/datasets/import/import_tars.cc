@@ -78,7 +78,8 @@ class TarImporter {
       PCACHE_TRY(head);
       const dataset::Object object{dataset::Object::Kind::kForeign, key, head->version, head->size};
       const Status held = draft_.Hold(object);
-      if (!Is(held, Code::kWouldBlock)) return held.transform([&] { return object; });
+      if (held) return object;
+      if (!Is(held, Code::kWouldBlock)) return std::unexpected(held.error());
       if (Now() > deadline) break;
       PCACHE_TRY(SleepFor(100ms));
     }
@@ -129,7 +130,7 @@ Status ImportTars(const DatasetContext& context) {
   }();
   if (!version || !*version) {
     draft->Discard();
-    return version.transform([](const auto& /*none*/) {});
+    return version ? Status() : std::unexpected(version.error());
   }
   const pb::DatasetVersion& made = **version;
   NoteVersion(context.tally, made.name(), made.number());

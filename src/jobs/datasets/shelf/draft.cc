@@ -44,7 +44,8 @@ class ShelfDraft final : public Draft {
 
     Result<pb::ShelfRecord> draft = shelf_.ReadRecord(shelf_.DraftKey(id_));
     if (Is(draft, Code::kNotFound)) {
-      pb::DatasetVersion& version = *draft.emplace().mutable_version();
+      draft = pb::ShelfRecord();
+      pb::DatasetVersion& version = *draft->mutable_version();
       version.set_id(id_);
       version.set_parent(ledger.versions.empty() ? 0 : ledger.versions.rbegin()->first);
       PCACHE_TRY(shelf_.WriteRecord(shelf_.DraftKey(id_), *draft, std::nullopt));
@@ -242,16 +243,15 @@ class ShelfDraft final : public Draft {
     });
   }
 
-  // Writes the record under the next free number. Returns the one that is there, which is an earlier
-  // runner's if that got there first.
+  // Writes the record under the next free number. Returns the one that is there, which is an
+  // earlier runner's if that got there first.
   Result<pb::ShelfRecord> Shelve(pb::ShelfRecord record) {
     for (uint64_t tried = 0;;) {
       const Catalog catalog = PCACHE_TRY(shelf_.ReadCatalog());
       if (const pb::ShelfRecord* ours = FindLiveRecord(catalog, id_)) return *ours;
       const Ledger ledger = PCACHE_TRY(CatchUp(catalog));
-      const uint64_t number =
-          1 + std::max({tried, catalog.empty() ? 0 : catalog.rbegin()->first,
-                        ledger.dataset ? ledger.dataset->last_number() : 0});
+      const uint64_t number = 1 + std::max({tried, catalog.empty() ? 0 : catalog.rbegin()->first,
+                                            ledger.dataset ? ledger.dataset->last_number() : 0});
       record.mutable_version()->set_number(number);
       PCACHE_TRY(CheckStillRunning(shelf_.site()));
       const auto written = shelf_.WriteRecord(shelf_.VersionKey(number), record, "");

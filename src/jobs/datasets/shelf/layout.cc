@@ -96,15 +96,14 @@ Result<Catalog> Shelf::ReadCatalog() const {
   }
   PCACHE_TRY(cluster::FanOut("shelf", kShelfRequests).Run(unread.size(), [&](size_t i) -> Status {
     auto& [number, shelved] = *unread[i];
-    shelved.record = ReadRecordAt(shelved.object).and_then([&](pb::ShelfRecord record) {
-      return CheckVersionRecord(record, number).transform([&] { return std::move(record); });
-    });
+    shelved.record = ReadVersionAt(shelved.object, number);
     if (shelved.record || Is(shelved.record, Code::kNotFound)) return {};
     shelved.record = Wrap(shelved.record.error(), "the record " + UrlOf(shelved.object.key));
     if (Is(shelved.record, Code::kCorrupt) || Is(shelved.record, Code::kUnsupported)) return {};
     return std::unexpected(shelved.record.error());
   }));
-  std::erase_if(catalog, [](const auto& entry) { return Is(entry.second.record, Code::kNotFound); });
+  std::erase_if(catalog,
+                [](const auto& entry) { return Is(entry.second.record, Code::kNotFound); });
   return catalog;
 }
 
@@ -117,7 +116,7 @@ Result<pb::ShelfRecord> Shelf::ReadRecord(const std::string& key) const {
 Result<pb::ShelfRecord> Shelf::ReadRecordAt(origin::Object& object) const {
   while (object.size <= kMaxShelfRecordBytes) {
     const Result<std::string> bytes = ReadWhole(*origin_, object);
-    if (!Is(bytes, Code::kStale)) return bytes.and_then(DecodeShelfRecord);
+    if (!Is(bytes, Code::kStale)) return DecodeShelfRecord(PCACHE_TRY(bytes));
     const std::string stale = object.version;
     object = PCACHE_TRY(origin_->Head(object.key));
     if (object.version == stale) break;
@@ -126,11 +125,12 @@ Result<pb::ShelfRecord> Shelf::ReadRecordAt(origin::Object& object) const {
 }
 
 // Whoever can write to the origin could have written it, so it must not lead off the shelf.
-Status Shelf::CheckVersionRecord(const pb::ShelfRecord& record, uint64_t number) const {
+Result<pb::ShelfRecord> Shelf::ReadVersionAt(origin::Object& object, uint64_t number) const {
+  pb::ShelfRecord record = PCACHE_TRY(ReadRecordAt(object));
   if (record.packs_url() != packs_url_) {
-    return Fail(Code::kUnsupported, "it was stored {}, and can be reached only in that way",
-                record.packs_url().empty() ? "with no --packs"
-                                           : "with --packs " + record.packs_url());
+    return Fail(
+        Code::kUnsupported, "it was stored {}, and can be reached only in that way",
+        record.packs_url().empty() ? "with no --packs" : "with --packs " + record.packs_url());
   }
   const pb::DatasetVersion& version = record.version();
   const auto is_its_own = [&](const pb::Blob& blob) {
@@ -139,7 +139,7 @@ Status Shelf::CheckVersionRecord(const pb::ShelfRecord& record, uint64_t number)
   };
   if (version.name() == name_ && version.number() == number && IsPlainPath(version.source()) &&
       is_its_own(version.manifest()) && (!record.has_stamps() || is_its_own(record.stamps()))) {
-    return {};
+    return record;
   }
   return Fail(Code::kCorrupt, "it is not that of {}@v{}", name_, number);
 }

@@ -71,7 +71,8 @@ class Shelf {
         std::string packs_url);
 
   [[nodiscard]] Result<pb::ShelfRecord> ReadRecordAt(origin::Object& object) const;
-  [[nodiscard]] Status CheckVersionRecord(const pb::ShelfRecord& record, uint64_t number) const;
+  [[nodiscard]] Result<pb::ShelfRecord> ReadVersionAt(origin::Object& object,
+                                                      uint64_t number) const;
 
   const Site& site_;
   pb::Link link_;

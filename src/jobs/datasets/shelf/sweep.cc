@@ -11,8 +11,8 @@
 namespace pcache::jobs {
 namespace {
 
-// A draft whose job we cannot ask after is given up once it has stored nothing for this long. Should
-// it go on after all, it finds its objects missing and fails.
+// A draft whose job we cannot ask after is given up once it has stored nothing for this long.
+// Should it go on after all, it finds its objects missing and fails.
 constexpr Duration kSilentDraftLifetime = 7 * 24h;
 
 Result<std::set<uint64_t>> DraftsOfEndedJobs(const Site& site) {
@@ -43,9 +43,9 @@ Status DeleteDirectories(const Shelf& shelf, const std::vector<std::string>& pre
   return {};
 }
 
-// Another PCache may be at work on the shelf. It writes its draft's record before it stores anything
-// or checks its parent, and deletes it only after writing the version's. So looking at the objects,
-// then the drafts and then the versions never misses a need.
+// Another PCache may be at work on the shelf. It writes its draft's record before it stores
+// anything or checks its parent, and deletes it only after writing the version's. So looking at the
+// objects, then the drafts and then the versions never misses a need.
 class Sweeper {
  public:
   Sweeper(const Shelf& shelf, std::set<uint64_t> imagined_gone)
@@ -61,7 +61,8 @@ class Sweeper {
     }
     std::erase_if(garbage_, [&](const origin::Object& object) {
       // An import that is under way may need any spare.
-      return IsNeeded(object.key) || open_drafts_.contains(std::string(ParentPath(object.key)) + '/') ||
+      return IsNeeded(object.key) ||
+             open_drafts_.contains(std::string(ParentPath(object.key)) + '/') ||
              (!open_drafts_.empty() && object.key.starts_with(shelf_.spares_prefix()));
     });
     uint64_t bytes = 0;
@@ -158,9 +159,9 @@ class Sweeper {
     for (const auto& [number, shelved] : catalog_) {
       PCACHE_TRY(origin.Delete(shelved.object.key, shelved.object.version));
     }
-    return DeleteDirectories(
-        shelf_, {shelf_.data_prefix(), shelf_.spares_prefix(), shelf_.drafts_prefix(),
-                 shelf_.tags_prefix(), shelf_.versions_prefix(), shelf_.prefix()});
+    return DeleteDirectories(shelf_,
+                             {shelf_.data_prefix(), shelf_.spares_prefix(), shelf_.drafts_prefix(),
+                              shelf_.tags_prefix(), shelf_.versions_prefix(), shelf_.prefix()});
   }
 
   const Shelf& shelf_;
