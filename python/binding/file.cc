@@ -76,9 +76,7 @@ class File {
  private:
   void Fill(std::vector<pcache_range>& ranges) {
     Use([&](pcache_file* file) {
-      if (ranges.size() != 1) return pcache_read_ranges(file, ranges.data(), ranges.size());
-      pcache_range& only = ranges.front();
-      return pcache_read(file, only.offset, only.buffer, only.length, &only.count);
+      return pcache_read_ranges(file, ranges.data(), ranges.size());
     });
   }
 

@@ -152,14 +152,13 @@ class PCacheFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
         path = self._own_path(path)
-        mode = 0o777 & ~_umask()
         try:
-            self._client.mkdir(path, mode)
+            self._client.mkdir(path, 0o777)
         except FileNotFoundError:
             if not create_parents or path == "/":
                 raise
             self.makedirs(posixpath.dirname(path), exist_ok=True)
-            self._client.mkdir(path, mode)
+            self._client.mkdir(path, 0o777)
 
     def makedirs(self, path: str, exist_ok: bool = False) -> None:
         # Looking first, since a key may see a directory where it may make none.
@@ -244,6 +243,7 @@ class PCacheFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def _open(self, path: str, mode: str = "rb", *, autocommit: bool = True, **kwargs: Any) -> File:
         name = path = self._own_path(path)
+        permissions = 0o666
         plain = mode.replace("b", "", 1)
         if plain[:1] not in _CREATION_FLAGS or plain[1:] not in ("", "+"):
             raise ValueError(f"invalid mode: {mode!r}")
@@ -254,18 +254,17 @@ class PCacheFileSystem(AbstractFileSystem):  # type: ignore[misc]
                     f"mode {mode!r}; pass autocommit=True to do that outside it"
                 )
             name = posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}.tmp")
+            permissions = self._mode(path) & 0o777 or permissions
 
-        raw = RawFile(self._open_handle(name, plain), name, plain)
+        raw = RawFile(self._open_handle(name, plain, permissions), name, plain)
         kind = Updater if "+" in plain else Reader if plain == "r" else Writer
         file: File = kind(raw, _BUFFER_BYTES)
         file.fs, file.path = self, path
         return file
 
-    def _open_handle(self, path: str, mode: str) -> _native.File:
-        if mode == "r":
-            return _native.File(self._client, path, os.O_RDONLY, 0)
-        flags = _CREATION_FLAGS[mode[0]] | (os.O_RDWR if "+" in mode else os.O_WRONLY)
-        permissions = 0o666 & ~_umask()
+    def _open_handle(self, path: str, mode: str, permissions: int = 0o666) -> _native.File:
+        access = os.O_RDWR if "+" in mode else os.O_RDONLY if mode == "r" else os.O_WRONLY
+        flags = access | _CREATION_FLAGS[mode[0]]
         try:
             return _native.File(self._client, path, flags, permissions)
         except FileNotFoundError:
@@ -319,13 +318,19 @@ class PCacheFileSystem(AbstractFileSystem):  # type: ignore[misc]
             file.write(value)
 
     def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
+        """A copy of what is private is private too."""
         path1, path2 = self._own_path(path1), self._own_path(path2)
-        if stat.S_ISDIR(self._client.stat(path1, follow=False).mode):
-            return self.makedirs(path2, exist_ok=True)
+        if stat.S_ISDIR(mode := self._client.stat(path1, follow=False).mode):
+            self.makedirs(posixpath.dirname(path2), exist_ok=True)
+            if not self.isdir(path2):
+                self._client.mkdir(path2, mode & 0o777 | stat.S_IRWXU)
+            return
         with self._open(path1) as source:
-            if self.exists(path2) and self._client.stat(path2).ino == source.raw.handle.stat().ino:
+            original = source.raw.handle.stat()
+            if self.exists(path2) and self._client.stat(path2).ino == original.ino:
                 raise shutil.SameFileError(f"{path1!r} and {path2!r} are the same file")
-            with self._open(path2, "wb") as target:
+            handle = self._open_handle(path2, "w", original.mode & 0o777 | stat.S_IWUSR)
+            with RawFile(handle, path2, "w") as target:
                 shutil.copyfileobj(source, target, self.blocksize)
 
 
@@ -356,9 +361,3 @@ def _describe(path: str, attributes: _native.Attributes) -> _Info:
 def _omit_if_absent(error: OSError) -> None:
     if not isinstance(error, _ABSENT):
         raise error
-
-
-def _umask() -> int:
-    """os.umask can only tell by changing it, under the feet of other threads."""
-    with open("/proc/self/status", "rb") as status:
-        return next(int(line[6:], 8) for line in status if line.startswith(b"Umask:"))

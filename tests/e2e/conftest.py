@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,6 +25,10 @@ _MOUNTS = pytest.StashKey[list[Mount]]()
 _CLUSTERS = pytest.StashKey[list[Cluster]]()
 _DAEMON_DEADLINE_SECONDS = 180
 _LONGEST_BYTES_TO_DIFF = 200
+_SHARED_DAEMON_DEADLINE_SECONDS = 900
+
+# The Python package that was built with the binary.
+sys.path.insert(0, str(_BINARY.parents[1] / "python"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -146,6 +151,17 @@ def mount(
     with contextlib.ExitStack() as cleanup:
         yield make
     assert not any(made.hung for made in mounts), "a daemon outlived its deadline and was killed"
+
+
+@pytest.fixture(scope="module")
+def shared_mount(binary: Path, s3_server: S3Server) -> Iterator[Mount]:
+    """A one-node mount of a bucket of its own, which a module's tests share."""
+    with _scratch() as home:
+        source, flags = Bucket(s3_server).url, ("--endpoint", s3_server.endpoint)
+        env, deadline = _environment(home), _SHARED_DAEMON_DEADLINE_SECONDS
+        with contextlib.closing(Mount(binary, home / "node", source, flags, env, deadline)) as made:
+            yield made.start()
+            assert made.running, f"the daemon ended by itself:\n{made.log_tail()}"
 
 
 def _clusters(request: pytest.FixtureRequest, binary: Path) -> Iterator[Callable[..., Cluster]]:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from .cluster import Cluster, Key
+from .python import file_system
 from .wire import CallError, Code, Connection, Fixed64, Method, decode
 
 _REFUSING_ERRNOS = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.EROFS, errno.ESTALE)
@@ -37,6 +38,16 @@ class Door(Protocol):
     def remove(self, path: str) -> None: ...
 
 
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _REFUSING_ERRNOS:
+            raise RefusedError from error
+        raise
+
+
 class MountDoor:
     """A mount of the whole namespace, on a worker's node."""
 
@@ -44,32 +55,23 @@ class MountDoor:
         self._root = cluster.mount(self._home(cluster), key=key).path
 
     def read(self, path: str) -> bytes:
-        with self._refusals():
+        with _refusals():
             return (self._root / path[1:]).read_bytes()
 
     def has(self, path: str) -> bool:
-        with self._refusals():
+        with _refusals():
             return posixpath.basename(path) in os.listdir((self._root / path[1:]).parent)
 
     def create(self, path: str) -> None:
-        with self._refusals():
+        with _refusals():
             (self._root / path[1:]).touch(exist_ok=False)
 
     def remove(self, path: str) -> None:
-        with self._refusals():
+        with _refusals():
             (self._root / path[1:]).unlink()
 
     def _home(self, cluster: Cluster):
         return cluster.workers[0]
-
-    @contextlib.contextmanager
-    def _refusals(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno in _REFUSING_ERRNOS:
-                raise RefusedError from error
-            raise
 
 
 class DisklessMountDoor(MountDoor):
@@ -102,6 +104,29 @@ class CommandDoor:
             assert done.stdout in (b"", b"[]\n")
             raise RefusedError(done.stderr)
         return done.stdout
+
+
+class PythonDoor:
+    """fsspec, and so the C library under it."""
+
+    def __init__(self, cluster: Cluster, key: Key, own_file: str) -> None:
+        self._fs = file_system(cluster, key)
+
+    def read(self, path: str) -> bytes:
+        with _refusals():
+            return self._fs.cat_file(path)
+
+    def has(self, path: str) -> bool:
+        with _refusals():
+            return path in self._fs.ls(posixpath.dirname(path), detail=False)
+
+    def create(self, path: str) -> None:
+        with _refusals():
+            self._fs.pipe_file(path, b"", mode="create")
+
+    def remove(self, path: str) -> None:
+        with _refusals():
+            self._fs.rm_file(path)
 
 
 class WireDoor:
@@ -191,4 +216,4 @@ class WireDoor:
             raise
 
 
-DOORS: list[type[Door]] = [MountDoor, DisklessMountDoor, CommandDoor, WireDoor]
+DOORS: list[type[Door]] = [MountDoor, DisklessMountDoor, CommandDoor, PythonDoor, WireDoor]
