@@ -15,6 +15,9 @@ file(GLOB sources CONFIGURE_DEPENDS binding/*.cc)
 nanobind_add_module(pcache_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN pcache ${sources})
 target_include_directories(pcache_python PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(pcache_python PRIVATE pcache_shared)
+# A RUNPATH would hide the interpreter's own RPATH. In a conda environment, importing pcache first
+# would then load the system's C++ library, which is too old for that PyTorch.
+target_link_options(pcache_python PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(pcache_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON
                       LIBRARY_OUTPUT_DIRECTORY ${package})
 

@@ -75,9 +75,7 @@ class File {
 
  private:
   void Fill(std::vector<pcache_range>& ranges) {
-    Use([&](pcache_file* file) {
-      return pcache_read_ranges(file, ranges.data(), ranges.size());
-    });
+    Use([&](pcache_file* file) { return pcache_read_ranges(file, ranges.data(), ranges.size()); });
   }
 
   template <typename Function>

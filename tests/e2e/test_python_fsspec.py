@@ -53,7 +53,7 @@ except ImportError as error:
     assert total == "3"
     assert "pip install torch" in advice
     assert list(pandas.read_parquet(mounted / "a.parquet").n) == [1, 2]
-    program = "import sys, pcache, pcache.fsspec; print('torch' in sys.modules)"
+    program = "import sys, pcache.fsspec; print('torch' in sys.modules); import pcache.torch"
     assert run(shared_mount, "-c", program, torch=True) == "False\n"
 
 
