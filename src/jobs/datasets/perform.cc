@@ -1,5 +1,6 @@
 #include "jobs/datasets/perform.h"
 
+#include "jobs/datasets/fold/fold.h"
 #include "jobs/datasets/shelf_jobs.h"
 
 namespace pcache::jobs {
@@ -16,6 +17,8 @@ Status PerformOnDataset(const DatasetContext& context) {
       return RemoveDataset(context);
     case pb::Job::RECORD_TAGS:
       return TagDataset(context);
+    case pb::Job::FOLD:
+      return Fold(context);
     default:
       return Fail(Code::kUnsupported, "this version of PCache does not know that kind of job");
   }
