@@ -38,7 +38,7 @@ Json VersionJson(const pb::Dataset& dataset, const pb::DatasetVersion& version) 
       .Set("author", version.author())
       .Set("message", version.message())
       .Set("created_ns", version.created_ns())
-      .Set("digest", Hex(version.digest()))
+      .Set("digest", version.digest())
       .Set("files", version.files())
       .Set("bytes", version.bytes())
       .Set("added_bytes", version.added_bytes())
@@ -57,7 +57,7 @@ void PrintVersion(const Session& session, const pb::Dataset& dataset,
   Print("  source   {}", session.Display(version.source()));
   Print("  author   {}", version.author());
   Print("  created  {}", CreationTime(version));
-  Print("  digest   {}", Hex(version.digest()));
+  Print("  digest   {}", version.digest());
   Print("  holds    {} ({}), and stored {}", Count(version.files(), "file"),
         FormatSize(version.bytes()), FormatSize(version.added_bytes()));
   std::string_view label = "message";
