@@ -22,8 +22,6 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr uint32_t kNobody = 65534;
-constexpr size_t kTypeOffset = 156;
-constexpr char kContinuationType = 'M';
 
 // The archive's bytes on their way to libarchive, and what libarchive does not tell about them.
 class Source {
@@ -33,26 +31,17 @@ class Source {
   // Empty at the end, and after an error.
   ByteView Next() {
     if (ended_) return {};
-    Remember();
     auto next = read_();
     if (!next) status_ = std::unexpected(std::move(next).error());
-    chunk_ = next.value_or(ByteView());
-    ended_ = chunk_.empty();
-    const std::string_view text = AsText(chunk_);
+    const ByteView chunk = next.value_or(ByteView());
+    ended_ = chunk.empty();
+    const std::string_view text = AsText(chunk);
     start_ += text.substr(0, 8 - start_.size());
     if (const size_t last = text.find_last_not_of('\0'); last != std::string_view::npos) {
       zeros_from_ = size_ + last + 1;
     }
     size_ += text.size();
-    return chunk_;
-  }
-
-  // Nothing unless it is in the latest chunk or the record before that.
-  [[nodiscard]] std::optional<char> ByteAt(uint64_t offset) const {
-    const uint64_t chunk_offset = size_ - chunk_.size();
-    if (offset >= size_ || offset + before_.size() < chunk_offset) return std::nullopt;
-    if (offset >= chunk_offset) return AsText(chunk_)[offset - chunk_offset];
-    return before_[before_.size() - (chunk_offset - offset)];
+    return chunk;
   }
 
   [[nodiscard]] const Status& status() const { return status_; }
@@ -62,15 +51,8 @@ class Source {
   [[nodiscard]] uint64_t zeros_from() const { return zeros_from_; }
 
  private:
-  void Remember() {
-    before_ += AsText(chunk_.last(std::min(chunk_.size(), kRecordBytes)));
-    before_.erase(0, before_.size() - std::min(before_.size(), kRecordBytes));
-  }
-
   const ReadNext& read_;
   Status status_;
-  ByteView chunk_;
-  std::string before_;
   std::string start_;
   uint64_t size_ = 0;
   uint64_t zeros_from_ = 0;
@@ -122,6 +104,12 @@ uint32_t OwnerOf(int64_t id) {
   return id < 0 || id >= std::numeric_limits<uint32_t>::max() ? kNobody : static_cast<uint32_t>(id);
 }
 
+std::string_view DescribeType(mode_t type) {
+  if (type == S_IFCHR || type == S_IFBLK) return "a device";
+  // libarchive gives no type to the rest of a file that began in another volume.
+  return type == S_IFIFO ? "a pipe" : "not a whole file";
+}
+
 // All but where a regular file's bytes are.
 Result<Member> Describe(archive_entry* entry) {
   Member member{.path = PCACHE_TRY(CleanPath(OrEmpty(archive_entry_pathname(entry))))};
@@ -146,8 +134,8 @@ Result<Member> Describe(archive_entry* entry) {
       return Fail(Code::kInvalid, "'{}' has a target that no link can have", member.path);
     }
   } else if (type != S_IFREG) {
-    return Fail(Code::kUnsupported, "'{}' is a {}, which a dataset cannot hold", member.path,
-                type == S_IFIFO ? "pipe" : "device");
+    return Fail(Code::kUnsupported, "'{}' is {}, which a dataset cannot hold", member.path,
+                DescribeType(type));
   }
   if (member.path.empty() && member.type != Member::Type::kDirectory) {
     return Fail(Code::kInvalid, "a member has no name");
@@ -218,9 +206,6 @@ class Indexer {
                   member.path);
     };
     const uint64_t offset = archive_filter_bytes(archive_.get(), -1);
-    if (source_.ByteAt(offset - kRecordBytes + kTypeOffset) == kContinuationType) {
-      return Fail(Code::kUnsupported, "'{}' begins in another volume", member.path);
-    }
     if (archive_entry_sparse_count(entry) != 0) return sparse();
     while (true) {
       const void* bytes = nullptr;

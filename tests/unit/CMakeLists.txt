@@ -21,6 +21,7 @@ set_tests_properties(store PROPERTIES TIMEOUT 900) # It sits out etcd's election
 pcache_test(origin pcache_origin)
 pcache_test(rpc pcache_rpc)
 pcache_test(placement pcache_placement)
+pcache_test(dataset pcache_tar)
 pcache_test(peers pcache_client pcache_worker)
 pcache_test(client pcache_client)
 pcache_test(master pcache_master)

@@ -19,10 +19,11 @@ struct Target {
 [[nodiscard]] std::vector<Target> WireTargets();
 [[nodiscard]] std::vector<Target> MasterTargets();
 [[nodiscard]] std::vector<Target> WorkerTargets();
+[[nodiscard]] std::vector<Target> DatasetTargets();
 
 [[nodiscard]] inline std::vector<Target> AllTargets() {
   std::vector<Target> all;
-  for (const auto& some : {WireTargets(), MasterTargets(), WorkerTargets()}) {
+  for (const auto& some : {WireTargets(), MasterTargets(), WorkerTargets(), DatasetTargets()}) {
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;
