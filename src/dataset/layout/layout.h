@@ -97,9 +97,6 @@ struct TraitsRow {
 template <typename Row>
 inline constexpr size_t kColumns = sizeof(Row) / sizeof(uint64_t);
 
-// Where the rows start, and for each column a base, a width and a shift.
-constexpr size_t BlockHeaderBytes(size_t columns) { return 8 + (columns * (8 + 1 + 1)); }
-
 // The first byte of a string that is told by how it differs from the one before.
 inline constexpr uint8_t kPrefixMask = 0x3f;  // All ones: the prefix's length follows instead.
 inline constexpr uint8_t kNewLength = 0x40;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "dataset/layout/pages.h"
 
@@ -12,7 +13,10 @@ namespace pcache::dataset::layout {
 template <typename Row>
 class NumberTable {
  public:
-  NumberTable(Region region, uint64_t rows) : region_(region), rows_(rows) {}
+  NumberTable(Region region, uint64_t rows)
+      : region_(region),
+        rows_(rows),
+        rows_offset_(CountOfParts(rows, kRowsPerBlock) * kHeaderBytes) {}
 
   // Whether there is room for that many rows. Get may be used only if so.
   [[nodiscard]] bool IsPlausible() const {
@@ -24,43 +28,48 @@ class NumberTable {
     if (index >= rows_) return std::nullopt;
     const uint8_t* header = region_.Get(index / kRowsPerBlock * kHeaderBytes, kHeaderBytes);
     if (header == nullptr) return std::nullopt;
-    const uint8_t* bases = header + sizeof(uint64_t);
-    const uint8_t* widths = bases + sizeof(Row);
-    const uint8_t* shifts = widths + kColumns<Row>;
 
     uint64_t row_bits = 0;
 #pragma GCC unroll 8
     for (size_t column = 0; column < kColumns<Row>; ++column) {
-      if (widths[column] > 64 || shifts[column] > 63) return std::nullopt;
-      row_bits += widths[column];
+      if (header[kWidths + column] > 64 || header[kShifts + column] > 63) return std::nullopt;
+      row_bits += header[kWidths + column];
     }
     const uint64_t start = index % kRowsPerBlock * row_bits;
-    const uint64_t rows_offset = (CountOfParts(rows_, kRowsPerBlock) * kHeaderBytes);
-    uint64_t bit = start % 8;
+    const uint64_t bit = start % 8;
     const uint8_t* row =
-        region_.Get(rows_offset + Load<uint64_t>(header) + (start / 8), (bit + row_bits + 7) / 8);
+        region_.Get(rows_offset_ + Load<uint64_t>(header) + (start / 8), (bit + row_bits + 7) / 8);
     if (row == nullptr) return std::nullopt;
-
-    std::array<uint64_t, kColumns<Row>> values;
-#pragma GCC unroll 8
-    for (size_t column = 0; column < kColumns<Row>; ++column) {
-      values[column] = Load<uint64_t>(bases + (column * sizeof(uint64_t))) +
-                       (LoadBits(row, bit, widths[column]) << shifts[column]);
-      bit += widths[column];
-    }
-    return std::bit_cast<Row>(values);
+    return Unpack(header, row, bit, std::make_index_sequence<kColumns<Row>>());
   }
 
  private:
-  static constexpr size_t kHeaderBytes = BlockHeaderBytes(kColumns<Row>);
+  // Within a block's header.
+  static constexpr size_t kBases = sizeof(uint64_t);
+  static constexpr size_t kWidths = kBases + sizeof(Row);
+  static constexpr size_t kShifts = kWidths + kColumns<Row>;
+  static constexpr size_t kHeaderBytes = kShifts + kColumns<Row>;
 
-  static uint64_t LoadBits(const uint8_t* bytes, uint64_t bit, unsigned width) {
-    const auto value = static_cast<uint64_t>(Load<__uint128_t>(bytes + (bit / 8)) >> (bit % 8));
-    return width == 64 ? value : value & ((uint64_t{1} << width) - 1);
+  // Straight into the members: by way of an array, the row would stall in the store buffer.
+  template <size_t... Column>
+  [[gnu::always_inline]] static Row Unpack(const uint8_t* header, const uint8_t* row, uint64_t bit,
+                                           std::index_sequence<Column...> /*columns*/) {
+    return Row{TakeValue(header, Column, row, bit)...};
+  }
+
+  [[gnu::always_inline]] static uint64_t TakeValue(const uint8_t* header, size_t column,
+                                                   const uint8_t* row, uint64_t& bit) {
+    const unsigned width = header[kWidths + column];
+    auto value = static_cast<uint64_t>(Load<__uint128_t>(row + (bit / 8)) >> (bit % 8));
+    if (width < 64) value &= (uint64_t{1} << width) - 1;
+    bit += width;
+    return Load<uint64_t>(header + kBases + (column * sizeof(uint64_t))) +
+           (value << header[kShifts + column]);
   }
 
   Region region_;
   uint64_t rows_;
+  uint64_t rows_offset_;
 };
 
 }  // namespace pcache::dataset::layout

@@ -13,26 +13,31 @@ namespace pcache::dataset::layout {
 class Pages {
  public:
   // The checksums follow `body`.
-  explicit Pages(ByteView body)
-      : body_(body), checked_(CountOfParts(body.size(), 64 * kPageBytes)) {}
+  explicit Pages(ByteView body) : body_(body), checked_((body.size() / kPageBytes / 64) + 1) {}
 
   // The range must lie in the body. Null if it is damaged.
-  [[nodiscard]] const uint8_t* Get(uint64_t offset, uint64_t length) const {
-    for (uint64_t page = offset / kPageBytes; page * kPageBytes < offset + length; ++page) {
-      const uint64_t word = checked_[page / 64].load(std::memory_order_relaxed);
-      if (((word >> (page % 64)) & 1) == 0 && !Check(page)) [[unlikely]] {
-        return nullptr;
-      }
+  [[nodiscard, gnu::always_inline]] const uint8_t* Get(uint64_t offset, uint64_t length) const {
+    const bool known =
+        length <= kPageBytes - (offset % kPageBytes) && IsChecked(offset / kPageBytes);
+    if (!known && !Check(offset, length)) [[unlikely]] {
+      return nullptr;
     }
     return reinterpret_cast<const uint8_t*>(body_.data()) + offset;
   }
 
  private:
-  [[gnu::noinline]] bool Check(uint64_t page) const {
-    const ByteView rest = body_.subspan(page * kPageBytes);
-    const auto expected = Load<uint64_t>(body_.data() + body_.size() + (page * sizeof(uint64_t)));
-    if (HashOfPiece(rest.first(std::min(rest.size(), kPageBytes))) != expected) return false;
-    checked_[page / 64].fetch_or(uint64_t{1} << (page % 64), std::memory_order_relaxed);
+  [[nodiscard, gnu::always_inline]] bool IsChecked(uint64_t page) const {
+    return ((checked_[page / 64].load(std::memory_order_relaxed) >> (page % 64)) & 1) != 0;
+  }
+
+  [[gnu::noinline]] bool Check(uint64_t offset, uint64_t length) const {
+    for (uint64_t page = offset / kPageBytes; page * kPageBytes < offset + length; ++page) {
+      if (IsChecked(page)) continue;
+      const ByteView rest = body_.subspan(page * kPageBytes);
+      const auto expected = Load<uint64_t>(body_.data() + body_.size() + (page * sizeof(uint64_t)));
+      if (HashOfPiece(rest.first(std::min(rest.size(), kPageBytes))) != expected) return false;
+      checked_[page / 64].fetch_or(uint64_t{1} << (page % 64), std::memory_order_relaxed);
+    }
     return true;
   }
 
@@ -50,7 +55,7 @@ class Region {
 
   // Null if the range is damaged or is not inside. At least 16 more bytes can be loaded after it,
   // unchecked, because a checksum and the magic follow the body.
-  [[nodiscard]] const uint8_t* Get(uint64_t offset, uint64_t length) const {
+  [[nodiscard, gnu::always_inline]] const uint8_t* Get(uint64_t offset, uint64_t length) const {
     if (offset > size_ || length > size_ - offset) [[unlikely]] {
       return nullptr;
     }
