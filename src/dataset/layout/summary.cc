@@ -50,7 +50,8 @@ void Summary::AddSymlink(std::string_view name, std::string_view target) {
 Header Summary::ToHeader() const {
   Header header = counts_;
   const XXH128_hash_t digest = XXH3_128bits_digest(&hasher_->state);
-  fmt::format_to(header.digest.data(), "{:016x}{:016x}", digest.high64, digest.low64);
+  fmt::format("{:016x}{:016x}", digest.high64, digest.low64)
+      .copy(header.digest.data(), kDigestBytes);
   return header;
 }
 
