@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import os
 import ssl
 import subprocess
 import threading
@@ -233,7 +234,9 @@ class EmptyBucket(BaseHTTPRequestHandler):
         pass
 
 
-def test_tls_is_verified_against_the_ca_bundle(mount, scratch):
+@pytest.fixture
+def tls_origin(scratch):
+    """The options for mounting it, and its certificate."""
     key, certificate = scratch / "key.pem", scratch / "certificate.pem"
     command = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext".split()
     command += ["subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
@@ -246,8 +249,25 @@ def test_tls_is_verified_against_the_ca_bundle(mount, scratch):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         origin = {"source": "s3://empty", "endpoint": f"https://127.0.0.1:{server.server_port}"}
         try:
-            with pytest.raises(AssertionError, match="set AWS_CA_BUNDLE"):
-                mount(**origin)
-            assert mount(**origin, environment={"AWS_CA_BUNDLE": str(certificate)}).mounted
+            yield origin, certificate
         finally:
             server.shutdown()
+
+
+def test_tls_is_verified_against_the_ca_bundle(mount, tls_origin):
+    origin, certificate = tls_origin
+    with pytest.raises(AssertionError, match="set AWS_CA_BUNDLE"):
+        mount(**origin)
+    assert mount(**origin, environment={"AWS_CA_BUNDLE": str(certificate)}).mounted
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="NOT RUN: a mount namespace needs root")
+@pytest.mark.parametrize("bundle", ["certs/ca-bundle.crt", "ca-bundle.pem"], ids=["redhat", "suse"])
+def test_another_distributions_certificates_are_found(binary, env, scratch, tls_origin, bundle):
+    origin, certificate = tls_origin
+    script = f"""
+        mount -t tmpfs tmpfs /etc/ssl; mount -t tmpfs tmpfs /etc/pki 2>/dev/null || true
+        mkdir /etc/ssl/certs mnt; cp {certificate} /etc/ssl/{bundle}
+        "$0" mount {origin["source"]} mnt --endpoint {origin["endpoint"]}; "$0" umount mnt"""
+    namespaces = ["unshare", "--mount-proc", "--pid", "--kill-child"]
+    subprocess.run([*namespaces, "sh", "-ec", script, binary], env=env, cwd=scratch, check=True)

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <filesystem>
 
 #include "base/cancel.h"
 #include "base/text.h"
+#include "origin/http/authorities.h"
 #include "origin/http/fields.h"
 #include "origin/http/url.h"
 
@@ -54,17 +54,6 @@ Fault FaultOf(CURLcode code) {
     default:
       return Fault::kBroken;
   }
-}
-
-// Loading the system's bundle costs every connection its own copy of every certificate, whereas a
-// hashed directory is read one certificate at a time.
-bool HasCertificateDirectory() {
-  static const bool kPresent = [] {
-    const char* path = curl_version_info(CURLVERSION_NOW)->capath;
-    std::error_code error;
-    return path != nullptr && std::filesystem::is_directory(path, error);
-  }();
-  return kPresent;
 }
 
 // One request in progress, and libcurl's callbacks into it.
@@ -200,12 +189,10 @@ class Client::Connection {
       curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, kTransferBufferBytes);
       curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request.body.size));
     }
-    if (!ca_bundle.empty()) {
-      curl_easy_setopt(easy, CURLOPT_CAINFO, ca_bundle.c_str());
-      curl_easy_setopt(easy, CURLOPT_CAPATH, nullptr);
-    } else if (HasCertificateDirectory()) {
-      curl_easy_setopt(easy, CURLOPT_CAINFO, nullptr);
-    }
+    const Authorities trusted =
+        ca_bundle.empty() ? SystemAuthorities() : Authorities{.file = ca_bundle.c_str()};
+    curl_easy_setopt(easy, CURLOPT_CAINFO, trusted.file);
+    curl_easy_setopt(easy, CURLOPT_CAPATH, trusted.directory);
   }
 
   Result<CURLcode> Drive(const Transfer& transfer) {
