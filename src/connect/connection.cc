@@ -37,6 +37,7 @@ Status Connection::Connect() {
   const auto map = view_->map();
   access.set_cluster(map->message().name());
   our_masters_.insert(access.masters().begin(), access.masters().end());
+  if (mount().is_pcache()) mount_roots_.emplace(mount().directory, mount().root);
   const WorkerId home = mount().is_pcache() ? access.worker() : WorkerOnThisMachine(*map);
   client_ = PCACHE_TRY(client::ConnectNamespace(*view_, {.home = home}));
   return {};
