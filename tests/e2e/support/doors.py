@@ -9,9 +9,11 @@ import errno
 import itertools
 import os
 import posixpath
+import weakref
 from collections.abc import Iterator
 from typing import Protocol
 
+from .capi import Library
 from .cluster import Cluster, Key
 from .python import file_system
 from .wire import CallError, Code, Connection, Fixed64, Method, decode
@@ -22,6 +24,16 @@ _REFUSING_CODES = (Code.DENIED, Code.READ_ONLY, Code.STALE)
 
 class RefusedError(Exception):
     pass
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _REFUSING_ERRNOS:
+            raise RefusedError from error
+        raise
 
 
 class Door(Protocol):
@@ -129,6 +141,31 @@ class PythonDoor:
             self._fs.rm_file(path)
 
 
+class LibraryDoor:
+    """The C API, in this process."""
+
+    def __init__(self, cluster: Cluster, key: Key, own_file: str) -> None:
+        self._client = Library(cluster.binary).connect(cluster=cluster.address, key_file=key.file)
+        weakref.finalize(self, self._client.close)
+
+    def read(self, path: str) -> bytes:
+        with _refusals():
+            return self._client.read_file(f"pcache://{path}")
+
+    def has(self, path: str) -> bool:
+        directory, name = posixpath.split(path)
+        with _refusals():
+            return name in self._client.list(f"pcache://{directory}")
+
+    def create(self, path: str) -> None:
+        with _refusals():
+            self._client.open(f"pcache://{path}", os.O_WRONLY | os.O_CREAT | os.O_EXCL).close()
+
+    def remove(self, path: str) -> None:
+        with _refusals():
+            self._client.call("unlink", f"pcache://{path}")
+
+
 class WireDoor:
     """Straight to the master and to each worker, with none of the client's own checks.
 
@@ -216,4 +253,11 @@ class WireDoor:
             raise
 
 
-DOORS: list[type[Door]] = [MountDoor, DisklessMountDoor, CommandDoor, PythonDoor, WireDoor]
+DOORS: list[type[Door]] = [
+    MountDoor,
+    DisklessMountDoor,
+    CommandDoor,
+    LibraryDoor,
+    PythonDoor,
+    WireDoor,
+]
