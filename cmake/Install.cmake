@@ -4,6 +4,8 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 install(TARGETS pcache RUNTIME DESTINATION bin)
+# Not under CMAKE_INSTALL_LIBDIR: the command looks in ../lib/pcache.
+install(TARGETS pcache_preload LIBRARY DESTINATION lib/pcache)
 install(TARGETS pcache_shared EXPORT pcache LIBRARY INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 

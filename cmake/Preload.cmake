@@ -28,4 +28,3 @@ target_link_options(pcache_preload PRIVATE
 
 # The command looks in ../lib/pcache, from the directory that it is in.
 add_dependencies(pcache pcache_preload)
-install(TARGETS pcache_preload LIBRARY DESTINATION lib/pcache)

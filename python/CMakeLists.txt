@@ -12,7 +12,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/pcache)
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cc)
-nanobind_add_module(pcache_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN pcache ${sources})
+nanobind_add_module(pcache_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN pcache
+                    ${sources})
 target_include_directories(pcache_python PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(pcache_python PRIVATE pcache_shared)
 # A RUNPATH would hide the interpreter's own RPATH. In a conda environment, importing pcache first
