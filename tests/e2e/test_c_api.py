@@ -1,6 +1,5 @@
 """The C API's names and files. The kernel, through a mount, says what the right answers are."""
 
-import contextlib
 import errno
 import os
 import random
@@ -10,7 +9,7 @@ from ctypes import byref, c_char_p, c_size_t, c_void_p
 import pytest
 
 from support import KIB, MIB, content, in_background, wait_until, write_tree
-from support.capi import Attributes, Library
+from support.capi import Attributes, Library, errno_of, refused
 
 NOBODY = 65534
 CREATE = os.O_WRONLY | os.O_CREAT
@@ -30,23 +29,6 @@ def fs(mount):
 def client(library, fs):
     with library.connect(cluster=fs) as client:
         yield client
-
-
-def errno_of(function, *args):
-    try:
-        result = function(*args)
-    except OSError as error:
-        return errno.errorcode[error.errno]
-    if hasattr(result, "close"):
-        result.close()
-    return None
-
-
-@contextlib.contextmanager
-def refused(number, message=""):
-    with pytest.raises(OSError, match=message or None) as caught:
-        yield
-    assert caught.value.errno == number, caught.value
 
 
 def test_what_it_writes_is_in_the_mount_and_the_bucket(client, fs, bucket):

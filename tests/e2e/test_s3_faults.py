@@ -1,8 +1,8 @@
 """The ways in which S3 itself fails, and what a user sees meanwhile."""
 
 import contextlib
-import random
 import os
+import random
 import ssl
 import subprocess
 import threading

@@ -7,11 +7,14 @@ with client.open("pcache:///a") as file:
 
 import contextlib
 import ctypes
+import errno
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
+
+import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 C_FLAGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
@@ -54,6 +57,24 @@ def compile_c(binary: Path, source: Path, directory: Path) -> Path:
     command = ["cc", *C_FLAGS, "-pthread", f"-I{REPOSITORY}/include", source, "-o", program]
     subprocess.run([*command, f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lpcache"], check=True)
     return program
+
+
+def errno_of(function, *args):
+    """The name of the error that a call raises, or None."""
+    try:
+        result = function(*args)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+    if hasattr(result, "close"):
+        result.close()
+    return None
+
+
+@contextlib.contextmanager
+def refused(number, message=""):
+    with pytest.raises(OSError, match=message or None) as caught:
+        yield
+    assert caught.value.errno == number, caught.value
 
 
 def _argument(value: object) -> object:

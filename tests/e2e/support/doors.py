@@ -50,16 +50,6 @@ class Door(Protocol):
     def remove(self, path: str) -> None: ...
 
 
-@contextlib.contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in _REFUSING_ERRNOS:
-            raise RefusedError from error
-        raise
-
-
 class MountDoor:
     """A mount of the whole namespace, on a worker's node."""
 
