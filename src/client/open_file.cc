@@ -1,6 +1,7 @@
 #include "client/open_file.h"
 
 #include "base/cancel.h"
+#include "client/loan.h"
 #include "rpc/content.h"
 #include "rpc/grant.h"
 
@@ -11,22 +12,6 @@ namespace {
 // Between an upload landing and the master hearing of it, the file's old base is already gone.
 constexpr Duration kUploadReportPatience = 20s;
 constexpr int kMaxReadAttempts = 100;
-
-class BorrowedBlob final : public Descriptor {
- public:
-  BorrowedBlob(rpc::Channel& worker, pb::Loan loan, UniqueFd fd)
-      : worker_(worker), loan_(std::move(loan)), fd_(std::move(fd)) {}
-  ~BorrowedBlob() override { std::ignore = worker_.Call(rpc::kReturnBlob, loan_); }
-  BorrowedBlob(const BorrowedBlob&) = delete;
-  BorrowedBlob& operator=(const BorrowedBlob&) = delete;
-
-  [[nodiscard]] int fd() const override { return fd_.get(); }
-
- private:
-  rpc::Channel& worker_;
-  pb::Loan loan_;
-  UniqueFd fd_;
-};
 
 }  // namespace
 
@@ -213,11 +198,7 @@ Result<std::unique_ptr<Descriptor>> OpenFile::Borrow() {
   for (const BlobId blob : candidates) {
     request.set_id(blob.bytes());
     request.set_grant(std::string(rpc::GrantIn(node->inode.content(), blob)));
-    rpc::Payload payload;
-    if (auto loan = services_.worker.Call(rpc::kBorrowBlob, request, payload)) {
-      return std::make_unique<BorrowedBlob>(services_.worker, std::move(*loan),
-                                            std::move(payload.descriptor));
-    }
+    if (auto descriptor = BorrowBlob(services_.worker, request)) return descriptor;
   }
   return Fail(Code::kNotCached, "it is not one whole file on this node");
 }

@@ -4,8 +4,10 @@
 
 #include "base/cancel.h"
 #include "base/slash_path.h"
+#include "client/datasets/tree.h"
 #include "client/namespace.h"
 #include "connect/addresses.h"
+#include "dataset/names.h"
 #include "rpc/cluster_methods.h"
 
 namespace pcache::connect {
@@ -29,7 +31,7 @@ Result<std::unique_ptr<Connection>> Connection::Open(MountTable table, Target ta
 Status Connection::Connect() {
   if (!is_cluster()) {
     daemon_ = PCACHE_TRY(ConnectDaemon(mount()));
-    client_ = PCACHE_TRY(client::Connect(*daemon_, *daemon_, {}));
+    client_ = client::WithDatasets(PCACHE_TRY(client::Connect(*daemon_, *daemon_, {})));
     return {};
   }
   pb::ClusterAccess& access = *target_.cluster;
@@ -39,7 +41,7 @@ Status Connection::Connect() {
   our_masters_.insert(access.masters().begin(), access.masters().end());
   if (mount().is_pcache()) mount_roots_.emplace(mount().directory, mount().root);
   const WorkerId home = mount().is_pcache() ? access.worker() : WorkerOnThisMachine(*map);
-  client_ = PCACHE_TRY(client::ConnectNamespace(*view_, {.home = home}));
+  client_ = client::WithDatasets(PCACHE_TRY(client::ConnectNamespace(*view_, {.home = home})));
   return {};
 }
 
@@ -86,7 +88,12 @@ Result<std::optional<std::string>> Connection::Locate(std::string_view operand, 
   const MountEntry& holder = table_.Holding(local);
   const std::optional<std::string> root = RootOf(holder);
   if (!root) return std::nullopt;
-  std::string path = ChildPath(*root, PathBelow(local, holder.directory));
+  const std::string_view within = PathBelow(local, holder.directory);
+  // Every mount of a cluster has it in its root, whichever directory that is.
+  if (is_cluster() && holder.root == "/" && IsAtOrUnder(within, dataset::kDirectoryName)) {
+    return ChildPath("/", within);
+  }
+  std::string path = ChildPath(*root, within);
   // What only another mount's credential reaches is left to that mount.
   const bool reached = IsAtOrUnder(path, scope()) || IsAtOrUnder(scope(), path);
   if (!reached && holder.state != mount().state) return std::nullopt;
@@ -130,6 +137,9 @@ std::string Connection::Display(std::string_view path) const { return DisplayPat
 
 std::string DisplayPath(const MountEntry& mount, std::string_view path) {
   const std::string absolute = path.starts_with('/') ? std::string(path) : ChildPath("/", path);
+  if (!mount.directory.empty() && IsAtOrUnder(PathBelow(absolute, "/"), dataset::kDirectoryName)) {
+    return mount.directory + absolute;
+  }
   if (mount.directory.empty() || !IsAtOrUnder(absolute, mount.root)) {
     return fmt::format("{}{}", kClusterScheme, absolute);
   }

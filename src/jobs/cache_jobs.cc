@@ -6,6 +6,8 @@
 
 #include "base/cancel.h"
 #include "base/slash_path.h"
+#include "client/datasets/tree.h"
+#include "jobs/datasets/stored_paths.h"
 #include "jobs/scope.h"
 #include "jobs/walk.h"
 #include "rpc/job_methods.h"
@@ -23,7 +25,7 @@ constexpr uint64_t kWarmStepBytes = 256 * kMiB;
 class CacheJob {
  public:
   CacheJob(client::Client& client, const pb::Job& job, Tally& tally)
-      : client_(client), job_(job), tally_(tally) {}
+      : client_(client), job_(job), tally_(tally), stored_(client, job.scope()) {}
 
   Status Warm(bool pin) {
     const uint64_t needed_bytes = PCACHE_TRY(Measure());
@@ -102,7 +104,9 @@ class CacheJob {
     return ResolveWithin(client_, job_.scope(), path, /*follow=*/true);
   }
 
-  Status ForEachPath(const std::function<Status(const std::string&)>& act) {
+  // Over those that are in datasets, or else over the others.
+  Status ForEachPath(const std::function<Status(const std::string&)>& act,
+                     bool in_datasets = false) {
     pb::JobRef ref;
     ref.set_id(job_.id());
     for (uint32_t page = 0; page < job_.pages(); ++page) {
@@ -110,30 +114,48 @@ class CacheJob {
       const pb::JobPaths paths = PCACHE_TRY(client_.master().Call(rpc::kGetJobPaths, ref));
       for (const std::string& path : paths.paths()) {
         if (Cancelled()) return Fail(Code::kInterrupted, "interrupted");
-        PCACHE_TRY(act(path));
+        if (stored_.IsInDatasets(path) == in_datasets) PCACHE_TRY(act(path));
       }
     }
     return {};
   }
 
-  // A path that fails in one pass is not tried, or reported, in the next.
+  // A path that fails in one pass is not tried, or reported, in the next. Of a dataset, the files
+  // are its objects.
   Status ForEachFile(const std::function<Status(const WalkEntry&)>& act) {
-    Walk walk(client_,
-              {.directory = [&](const WalkEntry& directory) -> Status {
-                 if (HasFailed(directory.path)) return Fail(Code::kIo, "it failed before");
-                 return {};
-               },
-               .files =
-                   [&](std::span<const WalkEntry> files) {
-                     return files.front().node.is_file() ? act(files.front()) : Status();
-                   },
-               .failure = std::bind_front(&CacheJob::NoteFailure, this),
-               .follow_links = true,
-               .scope = job_.scope()},
-              kJobThreads);
+    Visitor visitor{.directory = [&](const WalkEntry& directory) -> Status {
+                      if (HasFailed(directory.path)) return Fail(Code::kIo, "it failed before");
+                      return {};
+                    },
+                    .files =
+                        [&](std::span<const WalkEntry> files) {
+                          return files.front().node.is_file() ? act(files.front()) : Status();
+                        },
+                    .failure = std::bind_front(&CacheJob::NoteFailure, this),
+                    .follow_links = true,
+                    .scope = job_.scope()};
+    Walk walk(client_, visitor, kJobThreads);
     PCACHE_TRY(ForEachPath(
         [&](const std::string& path) { return HasFailed(path) ? Status() : walk.Add(path); }));
-    return walk.Finish();
+    PCACHE_TRY(walk.Finish());
+
+    if (!std::exchange(found_objects_, true)) PCACHE_TRY(FindObjects());
+    visitor.scope.clear();  // That has been seen to.
+    Walk objects(client_, std::move(visitor), kJobThreads);
+    for (const std::string& path : stored_.paths()) {
+      if (!HasFailed(path)) PCACHE_TRY(objects.Add(path));
+    }
+    return objects.Finish();
+  }
+
+  Status FindObjects() {
+    const auto add = [&](const std::string& path) {
+      Status added = stored_.Add(path);
+      if (added || Cancelled()) return added;
+      NoteFailure(path, added.error());
+      return Status();
+    };
+    return ForEachPath(add, /*in_datasets=*/true);
   }
 
   bool HasFailed(const std::string& path) {
@@ -223,6 +245,8 @@ class CacheJob {
   client::Client& client_;
   const pb::Job& job_;
   Tally& tally_;
+  StoredPaths stored_;
+  bool found_objects_ = false;
   std::atomic<size_t> unavailable_ = 0;
   std::mutex mutex_;
   std::unordered_set<std::string> failed_paths_;  // Guarded by mutex_.
@@ -248,7 +272,8 @@ Status PerformKind(CacheJob& work, pb::Job::Kind kind) {
 }  // namespace
 
 Status Perform(client::Client& client, const pb::Job& job, Tally& tally) {
-  CacheJob work(client, job, tally);
+  const std::unique_ptr<client::Client> with_datasets = client::WithDatasets(client);
+  CacheJob work(*with_datasets, job, tally);
   const CancelScope patience([&] { return work.gave_up(); });
   Status performed = PerformKind(work, job.kind());
   if (!work.gave_up()) return performed;

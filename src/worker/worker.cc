@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "rpc/holding_methods.h"
 #include "rpc/worker_methods.h"
+#include "worker/batch_reader.h"
 #include "worker/disk.h"
 #include "worker/local.h"
 
@@ -15,6 +16,8 @@ namespace {
 
 constexpr uint64_t kMinWorkerMemory = kMiB;
 constexpr size_t kMaxDirtyPage = 10'000;
+// Each round opens every file that is lent.
+constexpr int kUpkeepsPerLoanCheck = 5;
 
 Result<std::vector<BlobId>> ParseIds(const google::protobuf::RepeatedPtrField<std::string>& all) {
   std::vector<BlobId> ids;
@@ -29,9 +32,17 @@ class Service final : public Local {
       : options_(std::move(options)),
         cache_(options_, options_.disk != nullptr ? *options_.disk : real_disk_),
         fetcher_(cache_, std::move(supplier), options_.memory_bytes / 4),
-        reader_(cache_, fetcher_, options_.origin_patience) {}
+        reader_(cache_, fetcher_, options_.origin_patience),
+        batches_(reader_) {}
 
-  [[nodiscard]] Status Open() { return cache_.Open(); }
+  [[nodiscard]] Status Open() {
+    PCACHE_TRY(cache_.Open());
+    loan_keeper_.emplace("pcache-loans", [this] {
+      cache_.ReclaimLoans();
+      return kUpkeepsPerLoanCheck * options_.upkeep_interval;
+    });
+    return {};
+  }
 
   Cache& cache() override { return cache_; }
   Fetcher& fetcher() override { return fetcher_; }
@@ -42,6 +53,7 @@ class Service final : public Local {
       dispatcher.Handle(method, std::bind_front(member, this));
     };
     handle(rpc::kReadBlob, &Service::Read);
+    handle(rpc::kReadBlobs, &Service::ReadBatch);
     handle(rpc::kFetchBlobs, &Service::Fetch);
     handle(rpc::kAppendBlob, &Service::Append);
     handle(rpc::kFlushBlobs, &Service::Flush);
@@ -67,6 +79,10 @@ class Service final : public Local {
     reply.set_missed(PCACHE_TRY(reader_.Read(id, request, payload.reply)));
     payload.reply_size = payload.reply.size();
     return reply;
+  }
+
+  Result<pb::ReadBlobReply> ReadBatch(const pb::ReadBlobsRequest& request, rpc::Payload& payload) {
+    return batches_.Read(request, payload);
   }
 
   Result<pb::FetchBlobsReply> Fetch(const pb::FetchBlobsRequest& request) {
@@ -209,6 +225,8 @@ class Service final : public Local {
   Cache cache_;
   Fetcher fetcher_;
   Reader reader_;
+  BatchReader batches_;
+  std::optional<Periodic> loan_keeper_;
 };
 
 }  // namespace

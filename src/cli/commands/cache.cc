@@ -12,6 +12,7 @@
 #include "cli/output.h"
 #include "cli/session.h"
 #include "cli/units.h"
+#include "jobs/datasets/stored_paths.h"
 #include "jobs/runner.h"
 #include "rpc/master_methods.h"
 #include "rpc/worker_methods.h"
@@ -119,7 +120,7 @@ Status RunJob(const Arguments& arguments, pb::Job::Kind kind) {
     auto path = listed ? list.PathOf(name) : session->PathOf(name);
     if (path && path->size() > PATH_MAX) path = FailErrno(ENAMETOOLONG, "path");
     if (path) {
-      paths.push_back(*std::move(path));
+      paths.push_back(jobs::JobPathOf(*path, session->scope()));
     } else {
       failures.Note(name.substr(0, PATH_MAX), std::unexpected(path.error()));
     }

@@ -4,6 +4,7 @@
 
 #include "base/cancel.h"
 #include "cli/command_line.h"
+#include "client/datasets/tree.h"
 #include "connect/state_layout.h"
 #include "rpc/daemon_methods.h"
 
@@ -41,6 +42,8 @@ Status MountDoor::Open(client::Client& client, uint64_t memory_bytes) {
   // Held until the mount is in place, so that early callers wait rather than find none.
   const std::scoped_lock lock(mount_mutex_);
   server_ = PCACHE_TRY(rpc::Listen(connect::SocketPath(plan_.process.state), dispatcher_));
+  with_datasets_ = client::WithDatasets(
+      client, {.shared = plan_.allow_other, .root = plan_.cluster ? plan_.cluster->root() : "/"});
   mount_ = PCACHE_TRY(fuse::Start({.directory = plan_.directory,
                                    .device_name = connect::DeviceName(plan_.process.state),
                                    .allow_other = plan_.allow_other,
@@ -48,7 +51,7 @@ Status MountDoor::Open(client::Client& client, uint64_t memory_bytes) {
                                    .passthrough = plan_.passthrough,
                                    .verify_always = plan_.node.verify_always(),
                                    .memory_bytes = memory_bytes},
-                                  client));
+                                  *with_datasets_));
   return {};
 }
 
@@ -89,6 +92,7 @@ void MountDoor::Detach() {
   const CancelScope impatience([deadline = Now() + detach_time_] { return Now() > deadline; });
   const std::scoped_lock lock(mount_mutex_);
   mount_.reset();
+  with_datasets_.reset();
 }
 
 }  // namespace pcache::cli

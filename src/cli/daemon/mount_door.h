@@ -40,8 +40,9 @@ class MountDoor {
   std::atomic<bool> told_to_stop_ = false;
   std::atomic<Instant> linger_until_;
 
-  std::mutex mount_mutex_;
-  std::unique_ptr<fuse::Mount> mount_;  // Guarded by mount_mutex_.
+  std::mutex mount_mutex_;  // Guards the next two.
+  std::unique_ptr<client::Client> with_datasets_;
+  std::unique_ptr<fuse::Mount> mount_;
   std::unique_ptr<rpc::Server> server_;
 };
 

@@ -19,7 +19,8 @@ struct TreeOptions {
 // looked up but is not listed. It hides anything else of that name there.
 //
 // Nothing inside a version asks the master, not even CatchUpAt. Which versions there are and what
-// tags mean may be a second old, except after CatchUp, in Resolve and in listings.
+// tags mean may be a second old, except after CatchUp and in listings; a name is reported
+// missing only by the master.
 //
 // An entry of a version has the inode number dataset::InodeNumberOf, the manifest's mode and
 // owners, one link, and its mtime as all three times. The top directory's are when it was made.

@@ -14,6 +14,8 @@ namespace pcache::client {
 struct VersionOptions {
   // Map the objects that this node has whole, rather than read them through its worker.
   bool map_objects = true;
+  // The memory for those of them that are too small to be mapped.
+  uint64_t copied_bytes = 64 * kMiB;
 };
 
 // The read path of one version of a dataset, shared by every door. It holds no lease, and asks the

@@ -31,9 +31,11 @@ ReadRouter::ReadRouter(cluster::View& view, WorkerId home, uint64_t memory_bytes
       patience_(patience),
       peers_(cluster::NewPeerReader(view, 0)),
       buffer_(*peers_, memory_bytes),
+      batches_(view, *peers_),
       fan_out_("pcache-hint", kHintThreads),
       hinter_("pcache-hint", 2, kMaxQueuedHints) {
   dispatcher.Handle(rpc::kReadBlob, std::bind_front(&ReadRouter::Read, this));
+  dispatcher.Handle(rpc::kReadBlobs, std::bind_front(&ReadRouter::ReadBatch, this));
   dispatcher.Handle(rpc::kFetchBlobs, std::bind_front(&ReadRouter::Fetch, this));
   dispatcher.Handle(rpc::kBorrowBlob, std::bind_front(&ReadRouter::Borrow, this));
   dispatcher.Handle(rpc::kReturnBlob, std::bind_front(&ReadRouter::Return, this));
@@ -43,6 +45,8 @@ ReadRouter::ReadRouter(cluster::View& view, WorkerId home, uint64_t memory_bytes
 bool ReadRouter::HomeAnswers() const {
   return home_ != 0 && !view_.IsSuspect(home_) && view_.map()->FindWorker(home_) != nullptr;
 }
+
+rpc::Channel* ReadRouter::home() const { return HomeAnswers() ? &view_.worker(home_) : nullptr; }
 
 Result<pb::ReadBlobReply> ReadRouter::Read(const pb::ReadBlobRequest& request,
                                            rpc::Payload& payload) {
@@ -54,13 +58,32 @@ Result<pb::ReadBlobReply> ReadRouter::Read(const pb::ReadBlobRequest& request,
   // These callers have a better use for the time: another source, or other files to upload.
   const bool waits =
       !request.blob().key().empty() || !(request.expendable() || request.background());
+  const auto read = [&] { return ReadOnce(granted, payload); };
+  return waits ? Persevere(read) : read();
+}
+
+Result<pb::ReadBlobReply> ReadRouter::ReadBatch(const pb::ReadBlobsRequest& request,
+                                                rpc::Payload& payload) {
+  return Persevere([&]() -> Result<pb::ReadBlobReply> {
+    if (request.reach() == pb::ANYWHERE && HomeAnswers()) {
+      auto reply = view_.worker(home_).Call(rpc::kReadBlobs, request, payload);
+      if (!WentUnanswered(reply)) return reply;
+    }
+    const pb::ReadBlobReply reply = PCACHE_TRY(batches_.Read(request, payload.reply));
+    payload.reply_size = payload.reply.size();
+    return reply;
+  });
+}
+
+Result<pb::ReadBlobReply> ReadRouter::Persevere(
+    const std::function<Result<pb::ReadBlobReply>()>& read) const {
   const Instant deadline = Now() + patience_;
   for (Duration pause = kFirstRereadPause;; pause = std::min(2 * pause, kLongestRereadPause)) {
-    Result<pb::ReadBlobReply> reply = ReadOnce(granted, payload);
+    Result<pb::ReadBlobReply> reply = read();
     // A worker that was waiting for the origin has used up the time; one that was overloaded has
     // not.
     const bool may_pass = Is(reply, Code::kUnreachable) || Is(reply, Code::kUnavailable);
-    if (!waits || !may_pass || Now() >= deadline) return reply;
+    if (!may_pass || Now() >= deadline) return reply;
     PCACHE_TRY(SleepFor(pause));
   }
 }
@@ -91,11 +114,12 @@ Result<pb::FetchBlobsReply> ReadRouter::Fetch(const pb::FetchBlobsRequest& reque
     PCACHE_TRY(residency_.Warm(request));
     return all;
   }
-  if (HomeAnswers()) {
+  const bool for_this_node = request.reach() == pb::ANYWHERE;
+  if (for_this_node && HomeAnswers()) {
     Result<pb::FetchBlobsReply> reply = view_.worker(home_).Call(rpc::kFetchBlobs, request);
     if (!WentUnanswered(reply)) return reply;
   }
-  if (request.purpose() != pb::FetchBlobsRequest::READ_AHEAD) {
+  if (!for_this_node || request.purpose() != pb::FetchBlobsRequest::READ_AHEAD) {
     all.set_accepted(PCACHE_TRY(HintOwners(request)));
     return all;
   }

@@ -23,6 +23,8 @@ class AssembledRouter final : public rpc::Channel {
     return dispatcher_.Invoke(method, request, reply, payload);
   }
 
+  [[nodiscard]] rpc::Channel* home() const { return reads_.home(); }
+
  private:
   rpc::Dispatcher dispatcher_;
   WriteRouter writes_;
@@ -35,6 +37,11 @@ class AssembledRouter final : public rpc::Channel {
 
 std::unique_ptr<rpc::Channel> NewRouter(cluster::View& view, WorkerId home, uint64_t memory_bytes) {
   return std::make_unique<AssembledRouter>(view, home, memory_bytes);
+}
+
+rpc::Channel* HomeOf(rpc::Channel& workers) {
+  const auto* router = dynamic_cast<const AssembledRouter*>(&workers);
+  return router != nullptr ? router->home() : &workers;
 }
 
 }  // namespace pcache::client

@@ -6,9 +6,6 @@
 namespace pcache::worker {
 namespace {
 
-// Each round opens every file that is lent.
-constexpr int kUpkeepsPerLoanCheck = 5;
-
 // The caller would take kUnreachable for this worker's own silence, and shun it.
 template <typename Reply>
 Result<Reply> AsOwnAnswer(Result<Reply> reply) {
@@ -24,14 +21,10 @@ Serving::Serving(const Options& options, const Membership& membership, Parts par
       keys_(parts.view, membership.secret),
       max_waiting_bytes_(options.memory_bytes / 8),
       demand_(parts.view, membership.id, parts.local.cache(), options.replica_linger),
-      shedder_("pcache-shed",
-               [this, pause = options.upkeep_interval] {
-                 demand_.ShedIdle();
-                 return pause;
-               }),
-      loan_keeper_("pcache-loans", [this, pause = options.upkeep_interval] {
-        parts_.local.cache().ReclaimLoans();
-        return kUpkeepsPerLoanCheck * pause;
+      batches_(parts.local.reader()),
+      shedder_("pcache-shed", [this, pause = options.upkeep_interval] {
+        demand_.ShedIdle();
+        return pause;
       }) {}
 
 void Serving::Register(rpc::Dispatcher& dispatcher) {
@@ -42,6 +35,7 @@ void Serving::Register(rpc::Dispatcher& dispatcher) {
     });
   };
   open(rpc::kReadBlob, &Serving::Read);
+  open(rpc::kReadBlobs, &Serving::ReadBatch);
   open(rpc::kFetchBlobs, &Serving::Fetch);
   open(rpc::kStatBlobs, &Serving::Stat);
   open(rpc::kBorrowBlob, &Serving::Borrow);
@@ -76,6 +70,23 @@ Result<pb::ReadBlobReply> Serving::Read(const pb::ReadBlobRequest& request, rpc:
   }
   if (request.reach() != pb::ANYWHERE) served_bytes_ += out.size();
   payload.reply_size = out.size();
+  return reply;
+}
+
+Result<pb::ReadBlobReply> Serving::ReadBatch(const pb::ReadBlobsRequest& request,
+                                             rpc::Payload& payload) {
+  PCACHE_TRY(keys_.Admit(payload));
+  for (const pb::Blob& blob : request.blobs()) PCACHE_TRY(keys_.Read(payload, blob));
+  if (request.reach() == pb::ANYWHERE) return batches_.Read(request, payload);
+
+  uint64_t waiting = 0;
+  Result<pb::ReadBlobReply> reply = batches_.Read(request, payload, [&]() -> Status {
+    waiting = payload.reply.size();
+    if (waiting_bytes_.fetch_add(waiting) < max_waiting_bytes_) return {};
+    return Fail(Code::kWouldBlock, "too many reads wait; read these one at a time");
+  });
+  waiting_bytes_ -= waiting;
+  if (reply) served_bytes_ += payload.reply_size;
   return reply;
 }
 

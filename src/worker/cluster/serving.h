@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/periodic.h"
+#include "worker/batch_reader.h"
 #include "worker/cluster/demand.h"
 #include "worker/cluster/key_check.h"
 #include "worker/cluster/member.h"
@@ -28,6 +29,7 @@ class Serving {
 
  private:
   Result<pb::ReadBlobReply> Read(const pb::ReadBlobRequest& request, rpc::Payload& payload);
+  Result<pb::ReadBlobReply> ReadBatch(const pb::ReadBlobsRequest& request, rpc::Payload& payload);
   Result<pb::FetchBlobsReply> Fetch(const pb::FetchBlobsRequest& request, rpc::Payload& payload);
   Result<pb::StatBlobsReply> Stat(const pb::StatBlobsRequest& request, rpc::Payload& payload);
   Result<pb::Loan> Borrow(const pb::BorrowBlobRequest& request, rpc::Payload& payload);
@@ -46,8 +48,8 @@ class Serving {
   Demand demand_;
   std::atomic<uint64_t> waiting_bytes_ = 0;  // The room of other nodes' reads that have missed.
   std::atomic<uint64_t> served_bytes_ = 0;
+  BatchReader batches_;
   Periodic shedder_;
-  Periodic loan_keeper_;
 };
 
 }  // namespace pcache::worker
