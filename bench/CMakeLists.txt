@@ -3,3 +3,6 @@ target_link_libraries(slow_link PRIVATE pcache_base)
 
 add_executable(cluster_load EXCLUDE_FROM_ALL cluster_load.cc)
 target_link_libraries(cluster_load PRIVATE pcache_client pcache_store)
+
+add_executable(manifest_load EXCLUDE_FROM_ALL manifest_load.cc)
+target_link_libraries(manifest_load PRIVATE pcache_dataset)
