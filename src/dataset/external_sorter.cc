@@ -21,9 +21,9 @@ struct RecordSizes {
   uint32_t value = 0;
 };
 
-RecordSizes SizesAt(const char* bytes) {
+RecordSizes SizesAt(std::string_view bytes) {
   RecordSizes sizes;
-  std::memcpy(&sizes, bytes, sizeof(sizes));
+  std::memcpy(&sizes, bytes.data(), sizeof(sizes));
   return sizes;
 }
 
@@ -52,7 +52,7 @@ class RunMerger {
     for (const size_t index : to_advance_) {
       Run& run = runs_[index];
       if (run.reader.remaining() == 0) continue;
-      const RecordSizes sizes = SizesAt(PCACHE_TRY(run.reader.Take(sizeof(RecordSizes))).data());
+      const RecordSizes sizes = SizesAt(PCACHE_TRY(run.reader.Take(sizeof(RecordSizes))));
       const std::string_view both = PCACHE_TRY(run.reader.Take(size_t{sizes.key} + sizes.value));
       run.head = {both.substr(0, sizes.key), both.substr(sizes.key)};
       heap_.push_back(index);
@@ -104,7 +104,7 @@ class MergingSorter final : public ExternalSorter {
 
  private:
   [[nodiscard]] Record RecordAt(size_t start) const {
-    const RecordSizes sizes = SizesAt(batch_.data() + start);
+    const RecordSizes sizes = SizesAt(std::string_view(batch_).substr(start));
     const char* key = batch_.data() + start + sizeof(sizes);
     return {{key, sizes.key}, {key + sizes.key, sizes.value}};
   }

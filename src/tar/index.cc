@@ -31,8 +31,8 @@ class Source {
   // Empty at the end, and after an error.
   ByteView Next() {
     if (ended_) return {};
-    auto next = read_();
-    if (!next) status_ = std::unexpected(std::move(next).error());
+    const Result<ByteView> next = read_();
+    if (!next) status_ = std::unexpected(next.error());
     const ByteView chunk = next.value_or(ByteView());
     ended_ = chunk.empty();
     const std::string_view text = AsText(chunk);

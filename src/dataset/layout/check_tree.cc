@@ -39,9 +39,9 @@ Status CheckFile(const Manifest& manifest, FileIndex index, Summary& summary) {
     agree = location == Location{};
   } else {
     summary.AddFile(file.name, file.traits, location.size, location.hash);
-    std::vector<uint64_t> pieces;
-    for (uint64_t piece = 0; piece < CountOfParts(location.size, kPieceBytes); ++piece) {
-      pieces.push_back(PCACHE_TRY(manifest.GetPieceHash(index, piece)));
+    std::vector<uint64_t> pieces(CountOfParts(location.size, kPieceBytes));
+    for (uint64_t piece = 0; piece < pieces.size(); ++piece) {
+      pieces[piece] = PCACHE_TRY(manifest.GetPieceHash(index, piece));
     }
     agree = HashOfFile(pieces) == location.hash;
   }

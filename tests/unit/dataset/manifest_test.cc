@@ -199,9 +199,9 @@ TEST(Manifest, IsPublicOnlyIfEveryModeLetsAnyoneRead) {
 TEST(Manifest, ServesThreadsThatMeetOnUncheckedPages) {
   const OpenedManifest manifest(TreeMaker(3).Tree(20, 1000));
   std::atomic<uint64_t> found = 0;
-  std::vector<std::jthread> threads;
-  for (int n = 0; n < 4; ++n) {
-    threads.emplace_back([&] {
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
       for (FileIndex index = 0; index < manifest->file_count(); ++index) {
         if (Must(manifest->Find(Must(manifest->PathOf(index)))) == Entry{false, index}) ++found;
       }
