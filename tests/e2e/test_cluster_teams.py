@@ -8,8 +8,10 @@ import uuid
 import pytest
 
 from support import Bucket, content, wait_until
+from support.datasets import fold
 from support.doors import DOORS, RefusedError, WireDoor
-from support.wire import CallError, Code, Connection, Method
+from support.shelves import dataset_names, files_of, history, refusal, shelf, tar_of
+from support.wire import CallError, Code, Connection, Method, decode
 
 # B's directory in a link of its own, beside A's in one link, and with a name that starts like A's.
 TEAM_B = ["/b/work", "/shared/b", "/shared/a2"]
@@ -160,3 +162,99 @@ def test_a_key_cannot_administer_or_learn_of_other_teams(cluster, key_to):
                 with pytest.raises(CallError) as refusal:
                     connection.call(method, {})
                 assert refusal.value.code == Code.DENIED
+
+
+@pytest.fixture(scope="module")
+def shelves(cluster, s3_server):
+    """The bucket of /sets, where teams a and b each have a folded dataset and an imported one.
+
+    `mixed` has a version from each team's directory.
+    """
+    bucket = Bucket(s3_server)
+    for team in "ab":
+        files = {"file": bytes_of(team)}
+        bucket.put_many({f"{team}/files/file": files["file"], f"{team}/shard.tar": tar_of(files)})
+    cluster.link("/sets", bucket.url, endpoint=bucket.endpoint)
+    for team in "ab":
+        key = cluster.add_key(f"maker-{team}", f"/sets/{team}")
+        fold(cluster, f"{team}-folded", f"pcache:///sets/{team}/files", key=key)
+        cluster.run("dataset", "import", f"{team}-tars", f"pcache:///sets/{team}", key=key)
+        fold(cluster, "mixed", f"pcache:///sets/{team}/files")
+    return bucket
+
+
+def test_a_key_sees_and_changes_only_its_own_datasets(cluster, key_to, shelves):
+    key = key_to("/sets/a")
+    ours, theirs = ["a-folded", "a-tars"], ["b-folded", "b-tars", "mixed"]
+    assert dataset_names(cluster, key=key) == ours
+    assert dataset_names(cluster, key=key_to("/sets")) == ours + theirs
+    assert dataset_names(cluster, key=key_to("/sets/a/files")) == ["a-folded"]
+    for worker in (cluster.workers[0], None):
+        fs = cluster.mount(worker, key=key)
+        assert sorted(os.listdir(fs / ".datasets")) == ours
+        for name in ours:
+            assert files_of(fs, f"{name}@v1") == {"file": bytes_of("a")}
+        for name in theirs:
+            for path in (f"{name}/v1/file", f".packs/{name}/v1/manifest", name):
+                with pytest.raises(FileNotFoundError):
+                    (fs / ".datasets" / path).stat()
+
+    before = shelves.all_keys()
+    absent = refusal(cluster, "log", "absent", key=key)
+    for name in theirs:
+        for command in (["log"], ["verify"], ["rm", "--all"]):
+            assert refusal(cluster, *command, name, key=key) == absent.replace("absent", name)
+        assert refusal(cluster, "tag", name, "x", key=key) == absent.replace("absent", name)
+        for verb in ("create", "import"):
+            said = refusal(cluster, verb, name, "pcache:///sets/a", key=key)
+            assert "does not reach" in said
+            assert "/sets/b" not in said
+    for command in (
+        ("import", "taken", "pcache:///sets/b/shard.tar"),
+        ("import", "taken", "pcache:///sets/a", "--packs", f"{shelves.url}/b"),
+        ("import", "--recover", "pcache:///sets/a"),
+    ):
+        refusal(cluster, *command, key=key)
+
+    reader = key_to("/sets/a", "--read-only")
+    cluster.run("dataset", "verify", "a-tars", key=reader)
+    for command in (("tag", "a-tars", "x"), ("rm", "a-tars@v1"), ("import", "x", "pcache:///sets/a")):
+        assert "read-only" in refusal(cluster, *command, key=reader)
+    assert shelves.all_keys() == before
+
+    cluster.run("dataset", "import", "a-tars", "pcache:///sets/a", key=key)
+    cluster.run("dataset", "tag", "a-tars@v1", "mine", key=key)
+    cluster.run("dataset", "rm", "a-tars@v2", key=key)
+    assert history(cluster, "a-tars", key=key) == {1: ["mine"]}
+
+
+def test_a_key_is_granted_only_objects_of_its_own_datasets(cluster, key_to, shelves):
+    def blob(object_key):
+        head = shelves.head(object_key)
+        return {2: head["ContentLength"], 4: object_key.encode(), 5: head["ETag"][1:-1].encode()}
+
+    def refused(method, request):
+        with pytest.raises(CallError) as error:
+            master.call(method, request)
+        return error.value.code
+
+    (our_pack,), (their_pack,) = (shelf(shelves, f"{team}-folded", ".tar") for team in "ab")
+    with Connection(cluster.masters[0]) as master, Connection(cluster.workers[0]) as worker:
+        master.log_in(key_to("/sets/a"))
+        worker.log_in(key_to("/sets/a"))
+        for name, own in ((b"a-folded", our_pack), (b"a-tars", "a/shard.tar")):
+            granted = decode(master.call(Method.LOCATE_OBJECTS, {1: name, 2: blob(own)})[0], 1)
+            assert worker.call(Method.READ_BLOB, {1: granted}, room=granted[2])[1] == shelves.get(own)
+            for other in (their_pack, "b/shard.tar", "b/files/file"):
+                assert refused(Method.LOCATE_OBJECTS, {1: name, 2: blob(other)}) == Code.STALE
+                with pytest.raises(CallError, match="no grant"):
+                    worker.call(Method.READ_BLOB, {1: granted | blob(other)}, room=500)
+
+        way_out = {4: f".pcache/datasets/a-folded/data/../../../../{their_pack}".encode()}
+        request = {1: b"a-folded", 2: blob(their_pack) | way_out}
+        assert refused(Method.LOCATE_OBJECTS, request) == Code.STALE
+        for method in (Method.GET_DATASET, Method.LIST_VERSIONS, Method.LOCATE_OBJECTS):
+            assert refused(method, {1: b"b-folded"}) == Code.NOT_FOUND
+        assert b"b-folded" not in master.call(Method.LIST_DATASETS, {})[0]
+        for method in range(Method.TAG_VERSION, Method.FIND_LINK + 1):
+            assert refused(method, {}) == Code.DENIED

@@ -26,6 +26,17 @@ class Method(enum.IntEnum):
     READ_DIR = 12
     CREATE = 20
     REMOVE = 22
+    GET_DATASET = 120
+    LIST_DATASETS = 121
+    LIST_VERSIONS = 122
+    LOCATE_OBJECTS = 123
+    TAG_VERSION = 124
+    PUBLISH_VERSION = 125
+    DROP_VERSIONS = 126
+    FORGET_DATASET = 127
+    CHANGE_HOLDS = 128
+    LIST_HOLDS = 129
+    FIND_LINK = 130
     READ_BLOB = 200
     LIST_DIRTY = 210
     RELEASE_BLOBS = 211
@@ -35,6 +46,7 @@ class Method(enum.IntEnum):
 
 
 class Code(enum.IntEnum):
+    NOT_FOUND = 3
     READ_ONLY = 12
     DENIED = 13
     STALE = 19
