@@ -67,7 +67,7 @@ def test_each_bad_archive_is_refused_by_name_and_nothing_is_left(mount, bucket):
         "upward": ([tar_of({"a/../../b": b"x"})], ["0.tar", "a/../../b"]),
         "twice": ([tar_of({"same": b"x"}, member("same", tarfile.REGTYPE))], ["0.tar", "same"]),
         "across": ([tar_of({"a/same": b"x"})] * 2, ["0.tar", "1.tar", "a/same"]),
-        "clash": ([tar_of({"thing": b"x"}), tar_of({"thing/in": b"y"})], ["0.tar", "thing"]),
+        "clash": ([tar_of({"thing": b"x"}), tar_of({"thing/in": b"y"})], ["'thing' is both"]),
         "cut": ([tar_of(FIRST), whole[:9000]], ["1.tar", "two"]),
         "zipped": ([gzip.compress(whole)], ["0.tar", "gzip", "in place"]),
         "several": ([b"text" * 300, tar_of(FIRST), b""], ["0.tar", "2.tar"]),
@@ -108,8 +108,10 @@ def test_a_private_archive_makes_a_private_version(mount):
     fs.run("dataset", "import", "web", fs / "shards")
     (fs / "shards/b.tar").chmod(0o600)
     fs.run("dataset", "import", "web", fs / "shards")
-    modes = [stat.S_IMODE((fs / ".datasets/web" / v).stat().st_mode) for v in ("v1", "v2")]
-    assert modes == [0o755, 0o700]
+    (fs / "shards").chmod(0o750)
+    fs.run("dataset", "import", "web", fs / "shards/a.tar")
+    modes = [stat.S_IMODE((fs / f".datasets/web/v{n}").stat().st_mode) for n in (1, 2, 3)]
+    assert modes == [0o755, 0o700, 0o750]
 
 
 CHANGES = {

@@ -49,12 +49,16 @@ class TarFinder {
 
   Status AddOperand(const std::string& path) {
     client::Node node = PCACHE_TRY(client_.GetNode(client_.root()));
+    std::vector<client::Node> above;
     for (const std::string_view name : Split(path, '/')) {
+      above.push_back(node);
       node = PCACHE_TRY(client_.Lookup(node.ref, name));
       if (S_ISLNK(node.attributes.mode)) return RefuseLinkToTar(name);
     }
     PCACHE_TRY(AwaitUploads(node.ref));
-    return Add(path, node);
+    PCACHE_TRY(Add(path, node));
+    for (const client::Node& directory : above) NarrowAccess(directory, S_IXOTH);
+    return {};
   }
 
   // Gives up on uploads that fail. If one of them matters, its archive is found wanting later.
@@ -78,7 +82,7 @@ class TarFinder {
     } else {
       PCACHE_TRY(AddChildren(path, node.ref));
     }
-    if (paths_.size() > before) NarrowAccess(node);
+    if (paths_.size() > before) NarrowAccess(node, node.is_file() ? S_IROTH : S_IXOTH);
     return {};
   }
 
@@ -97,11 +101,11 @@ class TarFinder {
     }
   }
 
-  void NarrowAccess(const client::Node& node) {
+  // `needed` is the right that a reader must have to it, as one of others.
+  void NarrowAccess(const client::Node& node, uint32_t needed) {
     const client::Attributes& its = node.attributes;
     dataset::Traits& top = found_.top;
-    if (top.mode == 0) top = {S_IFDIR | 0755, its.uid, its.gid, its.mtime.tv_sec};
-    const uint32_t needed = node.is_directory() ? S_IROTH | S_IXOTH : S_IROTH;
+    if (top.mode == 0 && node.is_file()) top = {S_IFDIR | 0755, its.uid, its.gid, its.mtime.tv_sec};
     const bool others = (its.mode & needed) == needed;
     const bool group = its.gid == top.gid ? (its.mode >> 3 & needed) == needed : others;
     if (!others) top.mode &= ~static_cast<uint32_t>(S_IRWXO);

@@ -84,6 +84,7 @@ class Sweeper {
 
  private:
   Status ListStored() {
+    tags_ = PCACHE_TRY(ListLevel(shelf_.origin(), shelf_.tags_prefix())).objects;
     garbage_ = PCACHE_TRY(ListLevel(shelf_.origin(), shelf_.spares_prefix())).objects;
     directories_ = PCACHE_TRY(ListLevel(shelf_.origin(), shelf_.data_prefix())).prefixes;
     for (const std::string& prefix : directories_) {
@@ -155,7 +156,7 @@ class Sweeper {
   // The records of removed versions keep their numbers from being reused, until none is left.
   Status ClearShelf() {
     origin::Origin& origin = shelf_.origin();
-    PCACHE_TRY(DeleteObjects(origin, PCACHE_TRY(ListLevel(origin, shelf_.tags_prefix())).objects));
+    for (const origin::Object& tag : tags_) PCACHE_TRY(origin.Delete(tag.key, tag.version));
     for (const auto& [number, shelved] : catalog_) {
       PCACHE_TRY(origin.Delete(shelved.object.key, shelved.object.version));
     }
@@ -169,6 +170,7 @@ class Sweeper {
   std::vector<origin::Object> garbage_;  // Until the survey ends, all that is stored.
   std::vector<std::string> directories_;
   std::map<std::string, int64_t> active_ns_;  // When something was last stored in each of those.
+  std::vector<origin::Object> tags_;
   std::vector<origin::Object> dead_drafts_;
   std::set<std::string> open_drafts_;  // By the prefixes of their objects.
   std::set<uint64_t> parents_;         // Of the open drafts.
