@@ -1,14 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "client/client.h"
 #include "jobs/tally.h"
 #include "origin/origin.h"
-#include "proto/dataset.pb.h"
-#include "proto/inode.pb.h"
 #include "proto/job.pb.h"
 
 namespace pcache::jobs {
@@ -26,16 +23,6 @@ struct DatasetContext {
 
   [[nodiscard]] const pb::DatasetTask& task() const { return job.dataset(); }
 };
-
-// The path of a link is "/" on one node.
-[[nodiscard]] Result<pb::Link> FindLink(const DatasetContext& context, LinkId id);
-// Fails with kInvalid for a directory above the links.
-[[nodiscard]] Result<pb::Link> LinkOf(const DatasetContext& context, const client::Node& node);
-
-// A dataset with its latest version, or nothing if the name is free. Fails with kDenied if the job
-// is a key's, and that key does not reach the dataset.
-[[nodiscard]] Result<std::optional<pb::DatasetReply>> FindDataset(const DatasetContext& context,
-                                                                  std::string_view name);
 
 // Adds NAME@vN to the versions that the job reports.
 void NoteVersion(Tally& tally, std::string_view name, uint64_t number);

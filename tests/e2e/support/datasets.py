@@ -10,6 +10,8 @@ from .data import content
 from .mount import Mount
 
 SHELVES = ".pcache/datasets/"
+PACKS = f"{SHELVES}*.tar"  # For the proxy.
+PACKS_AT_ONCE = 3  # How many a fold uploads.
 
 
 def samples(count: int, size: int = 3000, classes: int = 3, seed: str = "") -> dict[str, bytes]:
@@ -36,6 +38,11 @@ def packs_in(bucket: Bucket, name: str) -> dict[str, bytes]:
     """The tar archives of a dataset, by key."""
     keys = bucket.all_keys(f"{SHELVES}{name}/")
     return {key: bucket.get(key) for key in keys if key.endswith(".tar")}
+
+
+def count_notes(bucket: Bucket) -> int:
+    """How many objects unfinished folds would not store again."""
+    return sum(key.endswith(".note") for key in bucket.all_keys(SHELVES))
 
 
 def members_of(pack: bytes) -> dict[str, bytes]:

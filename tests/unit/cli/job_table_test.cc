@@ -36,6 +36,14 @@ class JobRecords : public ::testing::Test, public Clock {
     return ref;
   }
 
+  pb::JobRef SubmitOn(pb::Job::Kind kind, const std::string& dataset) {
+    pb::DatasetTask task;
+    task.set_name(dataset);
+    pb::JobRef ref;
+    ref.set_id(Must(jobs::SubmitOnDataset(table_, kind, "/data", task)).id());
+    return ref;
+  }
+
   Result<pb::Job> Claim(pb::JobRef ref, LeaseId lease) {
     ref.set_lease(lease);
     return table_.Call(rpc::kClaimJob, ref);
@@ -57,6 +65,22 @@ class JobRecords : public ::testing::Test, public Clock {
   std::unique_ptr<store::Store> store_ = Must(store::OpenRocksStore(scratch_.path(), 16 * kMiB));
   rpc::Dispatcher table_;
 };
+
+TEST_F(JobRecords, NoTwoRunnersWorkOnOneDataset) {
+  const pb::JobRef fold = SubmitOn(pb::Job::FOLD, "a");
+  const pb::JobRef removal = SubmitOn(pb::Job::REMOVE_DATASET, "a");
+  const pb::JobRef recovery = SubmitOn(pb::Job::RECOVER_DATASETS, "");
+  EXPECT_EQ(Must(Claim(fold, kFirst)).dataset().name(), "a");
+
+  EXPECT_TRUE(Is(Claim(removal, kSecond), Code::kWouldBlock));
+  EXPECT_TRUE(Is(Claim(recovery, kSecond), Code::kWouldBlock));
+  EXPECT_TRUE(Claim(SubmitOn(pb::Job::FOLD, "b"), kSecond));
+  EXPECT_TRUE(Claim(Submit(), kSecond));
+
+  Must(Claim(fold, kSecond));
+  Must(Finish(fold, kSecond));
+  EXPECT_TRUE(Claim(removal, kSecond));
+}
 
 TEST_F(JobRecords, AListLargerThanAnyCommitComesBackWholeAndGoesWithItsJob) {
   std::vector<std::string> paths(30'000);

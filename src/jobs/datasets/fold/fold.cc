@@ -4,15 +4,29 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
+#include "base/slash_path.h"
 #include "jobs/datasets/fold/assemble.h"
 #include "jobs/datasets/fold/recheck.h"
 #include "jobs/datasets/fold/stow.h"
+#include "jobs/datasets/shelf/ledger.h"
+#include "jobs/datasets/shelf_jobs.h"
 
 namespace pcache::jobs::fold {
 namespace {
 
 constexpr uint64_t kLeastSortBytes = 4 * kMiB;
 constexpr Duration kRetryPause = 2s;
+
+// Only at the root of a link is the folder that holds datasets hidden.
+Status CheckPacksOutsideSource(const Site& site) {
+  const std::string& packs_url = site.job.dataset().packs_url();
+  if (packs_url.empty()) return {};
+  const std::string& source = site.job.first_path();
+  const pb::Link link = PCACHE_TRY(LinkHolding(site, source));
+  const std::string source_url = ChildPath(link.url(), PathBelow(source, link.path()));
+  if (packs_url == link.url() || !IsAtOrUnder(packs_url, source_url)) return {};
+  return Fail(Code::kInvalid, "--packs {} lies inside it; choose another place", packs_url);
+}
 
 // Several large files are read at once, and what is read ahead must not push itself out.
 Result<uint64_t> ReadAheadBytes(client::Client& client) {
@@ -67,7 +81,8 @@ Result<pb::DatasetVersion> BuildAndPublish(const DatasetContext& context, Draft&
 namespace pcache::jobs {
 
 Status Fold(const DatasetContext& context) {
-  const Site site{context.client.master(), context.origins, context.scratch_directory, context.job};
+  const Site site = SiteOf(context);
+  PCACHE_TRY(fold::CheckPacksOutsideSource(site));
   const auto draft = PCACHE_TRY(BeginDraft(site, context.job.first_path()));
   const Result<pb::DatasetVersion> version =
       draft->published() ? *draft->published() : fold::BuildAndPublish(context, *draft);
