@@ -120,17 +120,6 @@ int OpenOnMount(int fd) noexcept {
   return original;
 }
 
-void MoveToMount(int fd) noexcept {
-  Quietly([&] {
-    const Descriptor original = OpenOriginal(fd);
-    if (!original) return;
-    syscall(SYS_lseek, original.get(), syscall(SYS_lseek, fd, 0L, SEEK_CUR), SEEK_SET);
-    syscall(SYS_fcntl, original.get(), F_SETFL, syscall(SYS_fcntl, fd, F_GETFL));
-    const bool closes_on_exec = (syscall(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC) != 0;
-    syscall(SYS_dup3, original.get(), fd, closes_on_exec ? O_CLOEXEC : 0);
-  });
-}
-
 void NoticeDirectory(const char* path) noexcept { std::ignore = MayBeInDataset(path); }
 
 void NoticeChangeOfDirectory() noexcept { Quietly(NoticeWorkingDirectory); }

@@ -26,8 +26,6 @@ void CorrectStat(int directory, const char* path, struct statx& status) noexcept
 // Opens a served descriptor's file through the mount, for the caller to close. -1 for any other
 // descriptor, or if the file is gone.
 [[nodiscard]] int OpenOnMount(int fd) noexcept;
-// Replaces a served descriptor with one from the mount, at the same position.
-void MoveToMount(int fd) noexcept;
 
 // These let paths that are relative to a dataset's directory be served.
 void NoticeDirectory(const char* path) noexcept;

@@ -57,15 +57,10 @@ ssize_t CopyRange(auto next, int in, off_t* from, int out, off_t* to, size_t siz
   return copied;
 }
 
-// A lock has to meet those of other processes and nodes, and to last as long as the descriptor.
-int Lock(auto next, int fd, auto... arguments) {
-  MoveToMount(fd);
-  return next(fd, arguments...);
-}
-
+// A mount keeps no record of the locks on a dataset, so they need not outlive the call.
 int Control(auto next, int fd, int command, long argument) {
   for (const int locks : {F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW}) {
-    if (command == locks) return Lock(next, fd, command, argument);
+    if (command == locks) return AskMount(next, fd, command, argument);
   }
   const int result = next(fd, command, argument);
   // Sockets, whose flags are asked for most, lack the second.
@@ -122,9 +117,9 @@ PCACHE_INTERPOSE(fsetxattr, int,
                  AskMount(next, fd, name, value, size, flags))
 PCACHE_INTERPOSE(fremovexattr, int, (int fd, const char* name), AskMount(next, fd, name))
 
-PCACHE_INTERPOSE(flock, int, (int fd, int operation), Lock(next, fd, operation))
+PCACHE_INTERPOSE(flock, int, (int fd, int operation), AskMount(next, fd, operation))
 PCACHE_INTERPOSE_BOTH(lockf, lockf64, int, (int fd, int command, off_t size),
-                      Lock(next, fd, command, size))
+                      AskMount(next, fd, command, size))
 PCACHE_INTERPOSE_BOTH(fcntl, fcntl64, int, (int fd, int command, long argument),
                       Control(next, fd, command, argument))
 
