@@ -21,21 +21,33 @@ from pathlib import Path
 from bench import chart, report
 from bench.cluster_trials import CLUSTER_TRIALS, Rig
 from bench.data import FULL, GIB, QUICK, Data
+from bench.dataset_trials import DATASET_TRIALS
 from bench.origin import Origin, start_origin, use_own_credentials_only
 from bench.results import LABELS, Results
-from bench.rows import CLUSTER, CLUSTER_ROWS, MILLION, ONE_NODE, ROWS, TRAINING
+from bench.rows import CLUSTER, CLUSTER_ROWS, DATASETS, MILLION, ONE_NODE, ROWS, TRAINING
 from bench.seaweedfs import SeaweedFs
 from bench.systems import EXT4, PCACHE, SEAWEEDFS, LocalDisk, PCache, Rclone, S3fs, System, release
 from bench.trials import TRIALS, Trial
 
 ROOT = Path(__file__).resolve().parents[1]
 BINARIES = ROOT / "build/release/bin"
+# Where docs/performance.md has each row.
+PLACES = {
+    "table": ONE_NODE,
+    "datasets": DATASETS,
+    "training": TRAINING,
+    "cluster": CLUSTER,
+    "million": [MILLION],
+}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=ROWS, metavar="ROW", help=f"of: {', '.join(ROWS)}")
+    add(
+        "--datasets", action="store_true", help="measure the dataset and MLPerf-shaped rows instead"
+    )
     add("--accelerators", action="store_true", help="add the MLPerf-shaped rows")
     add("--cluster", action="store_true", help="measure a cluster's rows instead of one node's")
     add("--systems", nargs="+", choices=LABELS, metavar="SYSTEM", help=f"of: {', '.join(LABELS)}")
@@ -54,7 +66,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("a quick run is not worth publishing")
     if not args.work.is_dir():
         parser.error(f"--work {args.work} is not a directory")
-    args.only = args.only or [row.name for row in (CLUSTER if args.cluster else ONE_NODE)]
+    if args.cluster and args.datasets:
+        parser.error("--cluster and --datasets are separate runs")
+    usual = CLUSTER if args.cluster else [*DATASETS, *TRAINING] if args.datasets else ONE_NODE
+    args.only = args.only or [row.name for row in usual]
     args.only += [row.name for row in TRAINING if args.accelerators]
     if misfits := [row for row in args.only if (row in CLUSTER_ROWS) != args.cluster]:
         parser.error(f"{misfits[0]} is measured {'without' if args.cluster else 'with'} --cluster")
@@ -89,10 +104,12 @@ def run_trial(trial: Trial, system: System, data: Data, rows: list[str], results
     start = time.perf_counter()
     figures = {}
     try:
-        for row, value in trial.run(system, data):
+        for row, value, *door in trial.run(system, data):
             figures[row] = report.figure(value)
             if row in rows:
                 results.add(row, system.name, value)
+                if door:
+                    results.doors[row] = door[0]
     except Exception as error:  # One system's failure is a result, and the others still run.
         traceback.print_exc()
         results.failures.append(f"{LABELS[system.name]}, {', '.join(trial.rows)}: {error!r}")
@@ -108,7 +125,7 @@ def measure_one_node(args: argparse.Namespace, rig: Rig, results: Results) -> No
             if system.name in args.systems
         ]
         results.versions = {system.name: system.version() for system in systems}
-        trials = [trial for trial in TRIALS if set(trial.rows) & set(args.only)]
+        trials = [t for t in [*TRIALS, *DATASET_TRIALS] if set(t.rows) & set(args.only)]
         # Systems take turns, so that a noisy minute falls on all of them.
         for round_number in rounds(args):
             for trial in trials:
@@ -146,9 +163,15 @@ def rounds(args: argparse.Namespace) -> Iterator[int]:
         yield number
 
 
+def tool(name: str, binary: Path) -> Path:
+    beside = binary.with_name(name)
+    return beside if beside.exists() else BINARIES / name
+
+
 def measure(args: argparse.Namespace) -> Results:
     start = time.perf_counter()
     binary = Path(os.environ.get("PCACHE_BIN", BINARIES / "pcache")).resolve()
+    sys.path.append(str(binary.parents[1] / "python"))  # Where a build leaves the Python package.
     use_own_credentials_only()
     results = Results(
         command=shlex.join(["bench/run", *sys.argv[1:]]),
@@ -160,30 +183,33 @@ def measure(args: argparse.Namespace) -> Results:
     )
     with (
         tempfile.TemporaryDirectory(prefix="pcache-bench-", dir=args.work.resolve()) as work,
-        start_origin(Path(work, "minio"), BINARIES / "slow_link") as origin,
+        start_origin(Path(work, "minio"), tool("slow_link", binary)) as origin,
     ):
         data = Data(Path(work, "data"), QUICK if args.quick else FULL)
-        rig = Rig(binary, BINARIES / "cluster_load", Path(work), origin, data)
+        rig = Rig(binary, tool("cluster_load", binary), Path(work), origin, data)
         (measure_cluster if args.cluster else measure_one_node)(args, rig, results)
     results.seconds = time.perf_counter() - start
     return results
 
 
-def publish(results: Results, out: Path) -> None:
+def publish(results: Results) -> None:
     if results.quick or results.failures:
         sys.exit("not published: the run was a quick one, or had failures")
     page = ROOT / "docs/performance.md"
-    if results.cluster:
-        # The longest row has a table of its own, so that it need not be run with the others.
-        for place, rows in (("cluster", CLUSTER), ("million", [MILLION])):
-            samples = {r.name: results.samples[r.name] for r in rows if r.name in results.samples}
-            if samples:
-                part = dataclasses.replace(results, samples=samples)
-                report.fill(page, place, report.markdown(part))
-        return
-    shutil.copy(out / "results.svg", page.with_suffix(".svg"))
-    report.fill(page, "chart", "![The first table below, as bars](performance.svg)\n")
-    report.fill(page, "table", report.markdown(results))
+    # Each group of rows has a place of its own, so that it can be run without the others.
+    for place, rows in PLACES.items():
+        part = results.part(rows)
+        if not part.samples:
+            continue
+        text = report.markdown(part)
+        if place == "table":
+            chart.draw(part, page.with_suffix(".svg"))
+            report.fill(page, "chart", "![The first table below, as bars](performance.svg)\n")
+        elif not results.cluster:
+            picture = page.with_name(f"performance-{place}.svg")
+            chart.draw(part, picture)
+            text = f"![The table below, as bars]({picture.name})\n\n{text}"
+        report.fill(page, place, text)
 
 
 def main() -> int:
@@ -192,14 +218,15 @@ def main() -> int:
     results = Results(**json.loads(args.load.read_text())) if args.load else measure(args)
 
     args.out.mkdir(parents=True, exist_ok=True)
-    stem = args.out / ("cluster" if results.cluster else "results")
+    only_datasets = results.samples and not results.part(ONE_NODE).samples
+    stem = args.out / ("cluster" if results.cluster else "datasets" if only_datasets else "results")
     stem.with_suffix(".json").write_text(json.dumps(dataclasses.asdict(results), indent=1) + "\n")
     stem.with_suffix(".md").write_text(report.markdown(results))
     if not results.cluster:
         chart.draw(results, stem.with_suffix(".svg"))
     print(f"\n{report.markdown(results)}\nWritten to {args.out}")
     if args.publish:
-        publish(results, args.out)
+        publish(results)
     return 1 if results.failures else 0
 
 

@@ -1,16 +1,27 @@
-"""MLPerf-shaped training: how many simulated accelerators a file system keeps busy."""
+"""MLPerf-shaped training: how many simulated accelerators a system keeps busy."""
 
 import multiprocessing
+import os
 import random
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from threading import BrokenBarrierError
 
 from bench.data import MIB, Part
+from bench.workloads import WrongBytesError
 
-MOST_ACCELERATORS = 128
+MOST_ACCELERATORS = 256
+RESOLUTION = 0.05
 LEAST_BATCHES = 4
+STARTING_SECONDS = 100
+
+# Takes a seed, in an accelerator's own process, and returns a function that reads one batch.
+Loader = Callable[[int], Callable[[], object]]
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,11 @@ class Shape:
     batch: int
     compute_seconds: float
     pass_mark: float
+
+    @property
+    def suits_read_batch(self) -> bool:
+        """It returns whole files, and all of a batch at once."""
+        return self.samples_a_file == 1 and self.batch * self.sample_bytes < 64 * MIB
 
     def part(self, total_bytes: int) -> Part:
         file_bytes = self.sample_bytes * self.samples_a_file
@@ -36,13 +52,12 @@ SHAPES = [
 ]
 
 
-def utilisation(shape: Shape, files: list[Path], seed: int, seconds: float) -> float:
-    """One accelerator, which sleeps through a batch while its loader reads the next."""
+def read_files(shape: Shape, files: list[Path], seed: int) -> Callable[[], object]:
     choice = random.Random(seed)
     buffer = memoryview(bytearray(MIB))
 
     def read(file_path: Path, first_sample: int, samples: int) -> None:
-        with file_path.open("rb", buffering=0) as file:
+        with open(file_path, "rb", buffering=0) as file:
             file.seek(first_sample * shape.sample_bytes)
             for _ in range(samples):
                 left = shape.sample_bytes
@@ -56,9 +71,26 @@ def utilisation(shape: Shape, files: list[Path], seed: int, seconds: float) -> f
         for _ in range(shape.batch // run):
             read(choice.choice(files), choice.randrange(shape.samples_a_file - run + 1), run)
 
+    return load_batch
+
+
+def read_batches(shape: Shape, mount: Path, original: Path, seed: int) -> Callable[[], object]:
+    """From the dataset that is named after the shape."""
+    import pcache
+
+    choice = random.Random(seed)
+    dataset = pcache.Dataset(shape.name, cluster=mount)
+    # An epoch warms the cache, and this process's mappings of it. The first process checks it.
+    for index, content in enumerate(dataset):
+        if seed == 0 and content != (original / dataset.path(index)).read_bytes():
+            raise WrongBytesError(dataset.path(index))
+    return lambda: dataset.read_batch(choice.choices(range(len(dataset)), k=shape.batch))
+
+
+def utilisation(shape: Shape, seconds: float, load_batch: Callable[[], object]) -> float:
+    """One accelerator, which sleeps through a batch while its loader reads the next."""
     batches = max(round(seconds / shape.compute_seconds), LEAST_BATCHES)
     with ThreadPoolExecutor(1) as loader:
-        load_batch()  # As in MLPerf, the wait for the first batch does not count.
         start = time.perf_counter()
         for _ in range(batches):
             following = loader.submit(load_batch)
@@ -69,18 +101,64 @@ def utilisation(shape: Shape, files: list[Path], seed: int, seconds: float) -> f
         return batches * shape.compute_seconds / (time.perf_counter() - start)
 
 
-def most_kept_busy(shape: Shape, files: list[Path], seconds: float) -> int:
-    """The largest number that all stay above the pass mark, found by doubling and bisection."""
+def batch_rate(seconds: float, load_batch: Callable[[], object]) -> float:
+    batches, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        load_batch()
+        batches += 1
+    return batches / elapsed
 
-    def passes(count: int) -> bool:
-        with ProcessPoolExecutor(count, multiprocessing.get_context("fork")) as pool:
-            runs = [pool.submit(utilisation, shape, files, seed, seconds) for seed in range(count)]
-            return all(run.result() >= shape.pass_mark for run in runs)
 
-    good, bad = 0, 1
-    while bad <= MOST_ACCELERATORS and passes(bad):
-        good, bad = bad, 2 * bad
-    while good < MOST_ACCELERATORS and bad - good > 1:
-        middle = (good + bad) // 2
-        good, bad = (middle, bad) if passes(middle) else (good, middle)
+def in_step(
+    count: int, loader: Loader, work: Callable[[Callable[[], object]], float]
+) -> list[float]:
+    """Runs `work` in `count` processes, which start and leave together."""
+    context = multiprocessing.get_context("fork")
+    barrier = context.Barrier(count, timeout=STARTING_SECONDS)
+    figures = context.RawArray("d", count)
+
+    def run(seed: int) -> None:
+        try:
+            load_batch = loader(seed)
+            load_batch()  # As in MLPerf, the wait for the first batch does not count.
+            barrier.wait()
+            figures[seed] = work(load_batch)
+            barrier.wait()
+        except BrokenBarrierError:
+            sys.exit(1)
+        except BaseException:
+            barrier.abort()
+            raise
+
+    processes = [context.Process(target=run, args=(seed,), daemon=True) for seed in range(count)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    if any(process.exitcode != 0 for process in processes):
+        raise RuntimeError("an accelerator's loader failed")
+    return [figures[seed] for seed in range(count)]
+
+
+def guess(shape: Shape, loader: Loader, seconds: float) -> float:
+    """How many accelerators would pass, if they got all that a reader on each core can read."""
+    rates = in_step(len(os.sched_getaffinity(0)), loader, partial(batch_rate, seconds))
+    return sum(rates) * shape.compute_seconds / shape.pass_mark
+
+
+def most_kept_busy(shape: Shape, loader: Loader, guessed: float, seconds: float) -> int:
+    """The largest number that all stay above the pass mark, to within RESOLUTION.
+
+    It steps away from the guess until the outcome changes, and then bisects.
+    """
+    work = partial(utilisation, shape, seconds)
+    good, bad = 0, MOST_ACCELERATORS + 1
+    count, step = round(guessed), max(round(2 * RESOLUTION * guessed), 1)
+    while bad - good > max(RESOLUTION * good, 1):
+        count = min(max(count, good + 1), bad - 1)
+        if min(in_step(count, loader, work)) >= shape.pass_mark:
+            good, count = count, min(count + step, (count + bad) // 2)
+        else:
+            bad, count = count, max(count - step, (good + count) // 2)
+        step *= 2
     return good

@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bench.report import figure
+from bench.report import figure, title
 from bench.results import LABELS, Results
 from bench.rows import Row
 from bench.systems import EXT4, NO_PASSTHROUGH, PCACHE
@@ -26,7 +26,8 @@ def draw_panel(axes: Axes, results: Results, row: Row) -> None:
     )
     axes.bar_label(bars, [figure(value) for value in medians.values()], padding=3)
     better = "less" if row.lower_is_better else "more"
-    axes.set_title(f"{row.title}\n{row.unit}; {better} is better", loc="left", fontsize=10)
+    heading = title(results, row).replace("`", "")
+    axes.set_title(f"{heading}\n{row.unit}; {better} is better", loc="left", fontsize=10)
     axes.invert_yaxis()
     axes.margins(x=0.18)
     axes.set_xticks([])

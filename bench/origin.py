@@ -68,6 +68,9 @@ class Origin:
     def has_published(self, prefix: str) -> bool:
         return prefix in self._published
 
+    def has_objects(self, prefix: str) -> bool:
+        return "Contents" in self._server.client.list_objects_v2(Bucket=BUCKET, Prefix=prefix)
+
     def make_folder(self, prefix: str) -> None:
         self._server.client.put_object(Bucket=BUCKET, Key=f"{prefix}/")
 

@@ -18,35 +18,45 @@ def table(header: list[str], alignments: list[str], lines: list[list[str]]) -> s
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, alignments, *lines])
 
 
+def title(results: Results, row: Row) -> str:
+    door = results.doors.get(row.name)
+    return f"{row.title} (PCache by {door})" if door else row.title
+
+
 def figures_table(results: Results) -> str:
     systems = results.systems()
     lines = [
-        [f"{row.title}, {row.unit}", *(figure(results.median(row.name, s)) for s in systems)]
+        [
+            f"{title(results, row)}, {row.unit}",
+            *(figure(results.median(row.name, system)) for system in systems),
+        ]
         for row in results.rows()
     ]
     return table(["Work", *(LABELS[s] for s in systems)], ["---", *["--:"] * len(systems)], lines)
 
 
 def bounds_of(row: Row, goal: Goal) -> list[str]:
-    sign = ("≥>", "≤<")[row.lower_is_better][goal.strict]
-    return ["" if bound is None else f"{sign} {bound:.3g}×" for bound in (goal.must, goal.aim)]
+    signs = ("≥>", "≤<")[row.lower_is_better]
+    bounds = [(goal.must, goal.strict), (goal.aim, goal.strict or goal.strict_aim)]
+    return ["" if bound is None else f"{signs[strict]} {bound:.3g}×" for bound, strict in bounds]
 
 
 def outcome(row: Row, goal: Goal, ratio: float | None) -> str:
     return "" if ratio is None else f"{figure(ratio)}×, {verdict(row, goal, ratio)}"
 
 
-def goal_line(results: Results, row: Row, goal: Goal) -> list[str] | None:
-    ratios = [results.ratio(row, goal, system) for system in (PCACHE, NO_PASSTHROUGH)]
-    if ratios == [None, None]:
+def goal_line(results: Results, row: Row, goal: Goal, ours: list[str]) -> list[str] | None:
+    ratios = [results.ratio(row, goal, system) for system in ours]
+    if all(ratio is None for ratio in ratios):
         return None
     cells = [outcome(row, goal, ratio) for ratio in ratios]
     return [row.title, goal.against, *bounds_of(row, goal), *cells]
 
 
 def goals_table(results: Results) -> str:
-    lines = [goal_line(results, row, goal) for row in results.rows() for goal in row.goals]
-    header = ["Work", "Against", "Must", "Aim", LABELS[PCACHE], LABELS[NO_PASSTHROUGH]]
+    ours = [system for system in (PCACHE, NO_PASSTHROUGH) if system in results.systems()]
+    lines = [goal_line(results, row, goal, ours) for row in results.rows() for goal in row.goals]
+    header = ["Work", "Against", "Must", "Aim", *(LABELS[system] for system in ours)]
     return table(header, ["---"] * len(header), [line for line in lines if line])
 
 

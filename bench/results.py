@@ -1,10 +1,10 @@
 """What a run measured, and how that compares with the goals."""
 
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 
-from bench.rows import BEST_PEER, OWN_COLD_READ, ROWS, Goal, Row
+from bench.rows import BEST_PEER, ROWS, Goal, Row
 from bench.systems import EXT4, NO_PASSTHROUGH, PCACHE, PEERS, SEAWEEDFS
 
 LABELS = {
@@ -26,6 +26,8 @@ class Results:
     versions: dict[str, str]
     # Every measurement, by row and then by system.
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    # PCache's way in, for the rows in which it takes the best of several.
+    doors: dict[str, str] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
     seconds: float = 0
     cluster: bool = False
@@ -38,7 +40,11 @@ class Results:
         return [row for row in ROWS.values() if row.name in self.samples]
 
     def systems(self) -> list[str]:
-        return [system for system in LABELS if system in self.versions]
+        return [s for s in LABELS if any(s in figures for figures in self.samples.values())]
+
+    def part(self, rows: list[Row]) -> "Results":
+        samples = {row.name: self.samples[row.name] for row in rows if row.name in self.samples}
+        return replace(self, samples=samples)
 
     def median(self, row: str, system: str) -> float | None:
         values = self.samples.get(row, {}).get(system)
@@ -56,8 +62,8 @@ class Results:
     def reference(self, row: Row, goal: Goal, system: str) -> float | None:
         if goal.figure is not None:
             return goal.figure
-        if goal.against == OWN_COLD_READ:
-            return self.median("cold-read", system)
+        if goal.row is not None:
+            return self.median(goal.row, system)
         if goal.against == BEST_PEER:
             figures = [f for peer in PEERS if (f := self.median(row.name, peer)) is not None]
             return (min if row.lower_is_better else max)(figures, default=None)
@@ -65,13 +71,13 @@ class Results:
 
 
 def verdict(row: Row, goal: Goal, ratio: float) -> str:
-    def reaches(bound: float) -> bool:
+    def reaches(bound: float, strict: bool) -> bool:
         if ratio == bound:
-            return not goal.strict
+            return not strict
         return (ratio < bound) == row.lower_is_better
 
-    if goal.aim is not None and reaches(goal.aim):
+    if goal.aim is not None and reaches(goal.aim, goal.strict or goal.strict_aim):
         return "aim met"
     if goal.must is None:
         return "short of aim"
-    return "must met" if reaches(goal.must) else "**must missed**"
+    return "must met" if reaches(goal.must, goal.strict) else "**must missed**"

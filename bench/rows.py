@@ -16,7 +16,8 @@ MEMORY_BYTES = 512 * MIB
 class Goal:
     """Bounds on the ratio of PCache's figure to another.
 
-    `against` names a system, BEST_PEER or OWN_COLD_READ; or it describes the fixed `figure`.
+    `against` names a system or BEST_PEER; or it describes the fixed `figure`, or the same system's
+    figure in another `row`.
     """
 
     against: str
@@ -24,7 +25,9 @@ class Goal:
     aim: float | None = None
     systems: tuple[str, ...] = (PCACHE, NO_PASSTHROUGH)
     figure: float | None = None
+    row: str | None = None
     strict: bool = False  # A tie misses.
+    strict_aim: bool = False  # A tie misses only the aim.
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,12 @@ ONE_NODE = [
         (Goal(EXT4, 0.9, 1, WITH), Goal(BEST_PEER, 1, None, WITHOUT)),
     ),
     Row("cold-read", "Cold read of 1 GiB", "GB/s", (Goal(BEST_PEER, 1.25, 2),)),
-    Row("cold-map", "Cold mapped model load", "GB/s", (Goal(OWN_COLD_READ, 0.7, 1),)),
+    Row(
+        "cold-map",
+        "Cold mapped model load",
+        "GB/s",
+        (Goal(OWN_COLD_READ, 0.7, 1, row="cold-read"),),
+    ),
     Row("cold-walk", "Cold walk of 10,000 files", "s", (Goal(BEST_PEER, 1 / 3, 0.1),), True),
     Row("cold-small", "Cold 16 KiB files, 16 readers", "files/s", (Goal(BEST_PEER, 1.3, 4),)),
     Row(
@@ -87,12 +95,24 @@ ONE_NODE = [
     ),
 ]
 
+DATASETS = [
+    Row("read-batch", "Warm 16 KiB files, by read_batch", "files/s", (Goal(EXT4, 3, 5),)),
+    Row("preloaded", "Warm 16 KiB files, under pcache run", "files/s", (Goal(EXT4, 0.5, 1),)),
+    Row(
+        "cold-epoch",
+        "Cold first epoch of 16 KiB files",
+        "files/s",
+        (Goal(BEST_PEER, 20), Goal(OWN_COLD_READ, None, 1, row="cold-bytes")),
+    ),
+    Row("cold-bytes", "Cold read of 1 GiB, counted as 16 KiB files", "files/s", ()),
+]
+
 TRAINING = [
     Row(
         shape.name,
         f"MLPerf-shaped {shape.name}",
         "accelerators",
-        (Goal(EXT4, 0.9), AHEAD_OF_PEERS),
+        (Goal(EXT4, 0.9, 1, strict_aim=True), AHEAD_OF_PEERS),
     )
     for shape in SHAPES
 ]
@@ -148,4 +168,4 @@ MILLION = Row(
 )
 
 CLUSTER_ROWS = {row.name: row for row in [*CLUSTER, MILLION]}
-ROWS = {row.name: row for row in [*ONE_NODE, *TRAINING]} | CLUSTER_ROWS
+ROWS = {row.name: row for row in [*ONE_NODE, *DATASETS, *TRAINING]} | CLUSTER_ROWS

@@ -127,11 +127,11 @@ class PCache(System):
     def __init__(self, origin: Origin, work: Path, binary: Path, passthrough: bool) -> None:
         super().__init__(origin, work)
         self.name = PCACHE if passthrough else NO_PASSTHROUGH
-        self._binary = str(binary)
+        self.binary = str(binary)
         self._flags = [] if passthrough else ["--no-passthrough"]
 
     def version(self) -> str:
-        version = f"PCache {release(self._binary, '--version')}"
+        version = f"PCache {release(self.binary, '--version')}"
         if self.name == NO_PASSTHROUGH:
             return version
         with self.mount("") as mount:
@@ -141,12 +141,12 @@ class PCache(System):
         return f"{version} WITH NO PASSTHROUGH IN EITHER COLUMN ({status['passthrough_obstacle']})"
 
     def start(self, prefix: str, home: Path, flags: list[str], cleanup: ExitStack) -> Mount:
-        command = [self._binary, "mount", f"s3://{BUCKET}/{prefix}", str(home / "mnt")]
+        command = [self.binary, "mount", f"s3://{BUCKET}/{prefix}", str(home / "mnt")]
         command += ["--endpoint", self.origin.endpoint, "--state", str(home / "state")]
         return serve([*command, "--foreground", *self._flags, *flags], home, cleanup)
 
     def run(self, *arguments: str | Path) -> str:
-        return subprocess.check_output([self._binary, *arguments], text=True)
+        return subprocess.check_output([self.binary, *arguments], text=True)
 
     def status(self, mount: Mount, *flags: str) -> dict[str, Any]:
         return dict(json.loads(self.run("status", mount.path, "--json", *flags)))

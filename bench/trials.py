@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench import accelerators, workloads
+from bench import workloads
 from bench.data import LARGE_NAME, MIB, Data, Part
 from bench.rows import CACHE_SHARE, MEMORY_BYTES
 from bench.systems import EXT4, NEVER_COLD, PCACHE, Mount, PCache, System
-from bench.workloads import READERS, shuffled
+from bench.workloads import READERS, shuffled, typical
 
-Figures = Iterator[tuple[str, float]]
+# A row and its figure; and the way in, if the trial chose the best of several.
+Figures = Iterator[tuple[str, float] | tuple[str, float, str]]
 GB = 1e9
 MB = 1e6
 
@@ -33,15 +34,6 @@ def new_folder(system: System) -> str:
     prefix = f"written-{uuid.uuid4().hex[:8]}"
     system.origin.make_folder(prefix)
     return prefix
-
-
-def typical(measure: Callable[[], float], seconds: float) -> float:
-    """The median of as many measurements as start within `seconds`: one warm pass is too short."""
-    deadline = time.perf_counter() + seconds
-    values = [measure()]
-    while time.perf_counter() < deadline:
-        values.append(measure())
-    return statistics.median(values)
 
 
 def large_file(system: System, data: Data) -> Figures:
@@ -174,16 +166,6 @@ def memory(system: System, data: Data) -> Figures:
         yield "busy-memory", resident_bytes(mount, "VmHWM") / MB
 
 
-def training(shape: accelerators.Shape, system: System, data: Data) -> Figures:
-    part = shape.part(data.sizes.large_bytes // 2)
-    original = prepare(system, data, part)
-    with system.mount(part.prefix) as mount:
-        workloads.verify_files(mount.path, original, part.names)  # Which also warms them.
-        os.sync()
-        files = [mount.path / name for name in part.names]
-        yield shape.name, accelerators.most_kept_busy(shape, files, data.sizes.cap_seconds / 2)
-
-
 @dataclass(frozen=True)
 class Trial:
     run: Callable[[System, Data], Figures]
@@ -202,5 +184,4 @@ TRIALS = [
     Trial(epochs, ("epoch-hits",), lambda system: system == PCACHE),
     Trial(memory, ("idle-memory", "busy-memory"), lambda system: system == PCACHE),
     Trial(store_size, ("store-found", "store-written"), lambda system: system == PCACHE, once=True),
-    *(Trial(partial(training, shape), (shape.name,), once=True) for shape in accelerators.SHAPES),
 ]

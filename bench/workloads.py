@@ -8,7 +8,8 @@ import mmap
 import multiprocessing
 import os
 import random
-from collections.abc import Iterable
+import statistics
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from math import inf
@@ -41,6 +42,15 @@ def shuffled(names: Iterable[str], seed: int) -> list[str]:
     order = list(names)
     random.Random(seed).shuffle(order)
     return order
+
+
+def typical(measure: Callable[[], float], seconds: float) -> float:
+    """The median of as many measurements as start within `seconds`: one warm pass is too short."""
+    deadline = perf_counter() + seconds
+    values = [measure()]
+    while perf_counter() < deadline:
+        values.append(measure())
+    return statistics.median(values)
 
 
 def touch_free_memory(size: int) -> None:

@@ -1,0 +1,65 @@
+"""The programs that the dataset rows time. Each prints files a second, as JSON.
+
+Usage: python -m bench.dataset_reader files DIRECTORY ORIGINAL SECONDS
+       python -m bench.dataset_reader batches MOUNT DATASET ORIGINAL SECONDS
+"""
+
+import json
+import random
+import sys
+from pathlib import Path
+from time import perf_counter
+
+from bench import workloads
+from bench.workloads import SAMPLE_BYTES, WrongBytesError, typical
+
+BATCH_FILES = 256
+
+
+def names_in(original: Path) -> list[str]:
+    return sorted(str(path.relative_to(original)) for path in original.glob("*/*"))
+
+
+def files(directory: Path, original: Path, seconds: float) -> dict[str, float]:
+    """The reader of the `warm-small` row, which knows nothing of PCache."""
+    names = workloads.shuffled(names_in(original), 2)
+    rate = typical(lambda: workloads.read_files(directory, original, names, 1)[0].rate, seconds)
+    workloads.verify_files(directory, original, names)
+    return {"warm": rate}
+
+
+def batches(mount: Path, reference: str, original: Path, seconds: float) -> dict[str, float]:
+    import pcache
+
+    def epoch(dataset: pcache.Dataset, start: float) -> float:
+        order = random.sample(range(len(dataset)), len(dataset))
+        samples = [
+            (len(content), content[-SAMPLE_BYTES:])
+            for first in range(0, len(order), BATCH_FILES)
+            for content in dataset.read_batch(order[first : first + BATCH_FILES])
+        ]
+        rate = len(order) / (perf_counter() - start)
+        for index, sample in zip(order, samples, strict=True):
+            workloads.check_samples(original / dataset.path(index), [sample])
+        return rate
+
+    random.seed(1)
+    start = perf_counter()  # The first epoch pays for connecting, and for the manifest.
+    with pcache.Dataset(reference, cluster=mount) as dataset:
+        first = epoch(dataset, start)
+        names = names_in(original)
+        if len(names) != len(dataset) or any(
+            dataset[name] != (original / name).read_bytes() for name in names
+        ):
+            raise WrongBytesError(reference)
+        return {"first": first, "warm": typical(lambda: epoch(dataset, perf_counter()), seconds)}
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["files", directory, original, seconds]:
+            print(json.dumps(files(Path(directory), Path(original), float(seconds))))
+        case ["batches", mount, reference, original, seconds]:
+            print(json.dumps(batches(Path(mount), reference, Path(original), float(seconds))))
+        case _:
+            sys.exit(__doc__)
