@@ -22,19 +22,20 @@ from bench import chart, report
 from bench.cluster_trials import CLUSTER_TRIALS, Rig
 from bench.data import FULL, GIB, QUICK, Data
 from bench.dataset_trials import DATASET_TRIALS
+from bench.manifest_trials import MANIFEST_TRIALS
 from bench.origin import Origin, start_origin, use_own_credentials_only
 from bench.results import LABELS, Results
-from bench.rows import CLUSTER, CLUSTER_ROWS, DATASETS, MILLION, ONE_NODE, ROWS, TRAINING
+from bench.rows import CLUSTER, CLUSTER_ROWS, DATASETS, MANIFESTS, MILLION, ONE_NODE, ROWS, TRAINING
 from bench.seaweedfs import SeaweedFs
-from bench.systems import EXT4, PCACHE, SEAWEEDFS, LocalDisk, PCache, Rclone, S3fs, System, release
+from bench.systems import BINARIES, tool, EXT4, PCACHE, SEAWEEDFS, LocalDisk, PCache, Rclone, S3fs, System, release
 from bench.trials import TRIALS, Trial
 
 ROOT = Path(__file__).resolve().parents[1]
-BINARIES = ROOT / "build/release/bin"
 # Where docs/performance.md has each row.
 PLACES = {
     "table": ONE_NODE,
     "datasets": DATASETS,
+    "manifests": MANIFESTS,
     "training": TRAINING,
     "cluster": CLUSTER,
     "million": [MILLION],
@@ -68,7 +69,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--work {args.work} is not a directory")
     if args.cluster and args.datasets:
         parser.error("--cluster and --datasets are separate runs")
-    usual = CLUSTER if args.cluster else [*DATASETS, *TRAINING] if args.datasets else ONE_NODE
+    of_datasets = [*DATASETS, *MANIFESTS, *TRAINING]
+    usual = CLUSTER if args.cluster else of_datasets if args.datasets else ONE_NODE
     args.only = args.only or [row.name for row in usual]
     args.only += [row.name for row in TRAINING if args.accelerators]
     if misfits := [row for row in args.only if (row in CLUSTER_ROWS) != args.cluster]:
@@ -125,7 +127,8 @@ def measure_one_node(args: argparse.Namespace, rig: Rig, results: Results) -> No
             if system.name in args.systems
         ]
         results.versions = {system.name: system.version() for system in systems}
-        trials = [t for t in [*TRIALS, *DATASET_TRIALS] if set(t.rows) & set(args.only)]
+        known = [*TRIALS, *DATASET_TRIALS, *MANIFEST_TRIALS]
+        trials = [trial for trial in known if set(trial.rows) & set(args.only)]
         # Systems take turns, so that a noisy minute falls on all of them.
         for round_number in rounds(args):
             for trial in trials:
@@ -161,11 +164,6 @@ def rounds(args: argparse.Namespace) -> Iterator[int]:
     for number in range(1, args.rounds + 1):
         print(f"Round {number} of {args.rounds}", file=sys.stderr)
         yield number
-
-
-def tool(name: str, binary: Path) -> Path:
-    beside = binary.with_name(name)
-    return beside if beside.exists() else BINARIES / name
 
 
 def measure(args: argparse.Namespace) -> Results:
@@ -205,7 +203,7 @@ def publish(results: Results) -> None:
         if place == "table":
             chart.draw(part, page.with_suffix(".svg"))
             report.fill(page, "chart", "![The first table below, as bars](performance.svg)\n")
-        elif not results.cluster:
+        elif place in ("datasets", "training"):
             picture = page.with_name(f"performance-{place}.svg")
             chart.draw(part, picture)
             text = f"![The table below, as bars]({picture.name})\n\n{text}"

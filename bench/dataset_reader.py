@@ -1,7 +1,8 @@
-"""The programs that the dataset rows time. Each prints files a second, as JSON.
+"""The programs that the dataset rows time. Each prints its figures as JSON.
 
 Usage: python -m bench.dataset_reader files DIRECTORY ORIGINAL SECONDS
        python -m bench.dataset_reader batches MOUNT DATASET ORIGINAL SECONDS
+       python -m bench.dataset_reader open MOUNT DATASET FILES
 """
 
 import json
@@ -55,11 +56,26 @@ def batches(mount: Path, reference: str, original: Path, seconds: float) -> dict
         return {"first": first, "warm": typical(lambda: epoch(dataset, perf_counter()), seconds)}
 
 
+def opening(mount: Path, reference: str, count: int) -> dict[str, float]:
+    """From before the process has connected, until it has a file's path."""
+    import pcache
+
+    start = perf_counter()
+    with pcache.Dataset(reference, cluster=mount) as dataset:
+        path = dataset.path(count // 2)
+        seconds = perf_counter() - start
+        if len(dataset) != count or dataset.index(path) != count // 2:
+            raise WrongBytesError(reference)
+    return {"ms": seconds * 1e3}
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["files", directory, original, seconds]:
             print(json.dumps(files(Path(directory), Path(original), float(seconds))))
         case ["batches", mount, reference, original, seconds]:
             print(json.dumps(batches(Path(mount), reference, Path(original), float(seconds))))
+        case ["open", mount, reference, count]:
+            print(json.dumps(opening(Path(mount), reference, int(count))))
         case _:
             sys.exit(__doc__)

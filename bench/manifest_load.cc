@@ -11,7 +11,6 @@
 
 #include <cstdlib>
 #include <ctime>
-#include <fstream>
 #include <random>
 
 #include "dataset/manifest.h"
@@ -95,16 +94,6 @@ Result<WrittenManifest> Build(const std::string& directory, const Shape& shape) 
   return writer->Finish();
 }
 
-// getrusage would count what the parent had before it started this program.
-double PeakMegabytes() {
-  std::ifstream status("/proc/self/status");
-  for (std::string word; status >> word && word != "VmHWM:";) {
-  }
-  double kibibytes = 0;
-  status >> kibibytes;
-  return kibibytes * kKiB / 1e6;
-}
-
 // Processor time in the second pass, when the pages that it touches are in memory and have been
 // checked.
 Result<double> NanosecondsEach(size_t count, const auto& step) {
@@ -115,10 +104,7 @@ Result<double> NanosecondsEach(size_t count, const auto& step) {
 }
 
 Status Run(const std::string& directory, const Shape& shape) {
-  const Stopwatch building;
   const WrittenManifest written = PCACHE_TRY(Build(directory, shape));
-  const double build_seconds = building.Seconds();
-  const double build_megabytes = PeakMegabytes();
 
   // Opened from the disk, not from memory, and up to the first answer.
   const int file = written.file.get();
@@ -131,10 +117,6 @@ Status Run(const std::string& directory, const Shape& shape) {
   PCACHE_TRY(manifest->Locate(shape.files / 2));
   const double open_ms = opening.Seconds() * 1e3;
 
-  const Stopwatch checking;
-  PCACHE_TRY(manifest->CheckAll());
-  const double check_seconds = checking.Seconds();
-
   std::mt19937_64 random(2);
   std::vector<FileIndex> indexes(std::min(shape.files, kMostSamples));
   std::vector<std::string> paths;
@@ -142,18 +124,13 @@ Status Run(const std::string& directory, const Shape& shape) {
     index = random() % shape.files;
     paths.push_back(PCACHE_TRY(manifest->PathOf(index)));
   }
-  const double locate_ns = PCACHE_TRY(
-      NanosecondsEach(indexes.size(), [&](size_t n) { return manifest->Locate(indexes[n]); }));
   const double find_ns = PCACHE_TRY(NanosecondsEach(indexes.size(), [&](size_t n) -> Status {
     if (PCACHE_TRY(manifest->Find(paths[n])) == Entry{false, indexes[n]}) return {};
     return Fail(Code::kInternal, "{} was not found", paths[n]);
   }));
 
-  fmt::print(R"({{"bytes": {}, "build": {}, "memory": {}, "open": {}, "check": {}, )"
-             R"("locate": {}, "find": {}}})"
-             "\n",
-             static_cast<double>(written.size) / static_cast<double>(shape.files), build_seconds,
-             build_megabytes, open_ms, check_seconds, locate_ns, find_ns);
+  fmt::print("{{\"bytes\": {}, \"open\": {}, \"find\": {}}}\n",
+             static_cast<double>(written.size) / static_cast<double>(shape.files), open_ms, find_ns);
   return {};
 }
 

@@ -42,6 +42,7 @@ class Row:
 WITH = (PCACHE,)
 WITHOUT = (NO_PASSTHROUGH,)
 AHEAD_OF_PEERS = Goal(BEST_PEER, 1, strict=True)
+WITHIN_MEMORY = Goal(f"`--memory {MEMORY_BYTES // MIB}M`", 1.2, figure=MEMORY_BYTES / 1e6)
 STORE_GOALS = (Goal("60 bytes", 1, 32 / 60, figure=60),)
 
 ONE_NODE = [
@@ -86,13 +87,7 @@ ONE_NODE = [
     Row("store-found", "Store per folded file, found", "bytes", STORE_GOALS, True),
     Row("store-written", "Store per folded file, written", "bytes", STORE_GOALS, True),
     Row("idle-memory", "Memory when idle", "MB", (Goal("100 MB", 1, figure=100),), True),
-    Row(
-        "busy-memory",
-        "Peak memory when busy",
-        "MB",
-        (Goal(f"`--memory {MEMORY_BYTES // MIB}M`", 1.2, figure=MEMORY_BYTES / 1e6),),
-        True,
-    ),
+    Row("busy-memory", "Peak memory when busy", "MB", (WITHIN_MEMORY,), True),
 ]
 
 DATASETS = [
@@ -115,6 +110,32 @@ TRAINING = [
         (Goal(EXT4, 0.9, 1, strict_aim=True), AHEAD_OF_PEERS),
     )
     for shape in SHAPES
+]
+
+MANIFEST_FILES = {"1m": 1_000_000, "10m": 10_000_000}
+QUICK_TO_OPEN = Goal("100 ms", 1, figure=100, strict=True)
+MANIFESTS = [
+    *(
+        Row(
+            f"manifest-{names}",
+            f"Manifest per file, {names} names",
+            "bytes",
+            (Goal("48 bytes", 1, 24 / 48, figure=48),),
+            True,
+        )
+        for names in ("numbered", "random")
+    ),
+    *(
+        Row(f"{work}-{size}", title.format(f"{files // 10**6} million"), unit, goals, True)
+        for work, title, unit, goals in [
+            ("manifest-open", "Open a manifest of {} files from disk", "ms", (QUICK_TO_OPEN,)),
+            ("dataset-open", "Open a `Dataset` of {} files", "ms", (QUICK_TO_OPEN,)),
+            ("manifest-find", "Find a path among {}", "ns", ()),
+            ("import", "Import {} files", "s", ()),
+            ("import-memory", "Peak memory importing {} files", "MB", (WITHIN_MEMORY,)),
+        ]
+        for size, files in MANIFEST_FILES.items()
+    ),
 ]
 
 LOOPBACK = "loopback TCP"
@@ -168,4 +189,4 @@ MILLION = Row(
 )
 
 CLUSTER_ROWS = {row.name: row for row in [*CLUSTER, MILLION]}
-ROWS = {row.name: row for row in [*ONE_NODE, *DATASETS, *TRAINING]} | CLUSTER_ROWS
+ROWS = {row.name: row for row in [*ONE_NODE, *DATASETS, *MANIFESTS, *TRAINING]} | CLUSTER_ROWS

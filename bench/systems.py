@@ -17,6 +17,8 @@ from bench.origin import BUCKET, Origin, rclone_flags
 from tests.e2e.support.s3_server import ACCESS_KEY, SECRET_KEY
 from tests.e2e.support.waiting import wait_until
 
+BINARIES = Path(__file__).resolve().parents[1] / "build/release/bin"
+
 EXT4 = "ext4"
 PCACHE = "pcache"
 NO_PASSTHROUGH = "pcache-no-passthrough"
@@ -84,19 +86,24 @@ class System(ABC):
             yield self.start(prefix, home, list(flags), cleanup)
 
 
-def serve(command: list[str], home: Path, cleanup: ExitStack) -> Mount:
+def serve(command: list[str], home: Path, cleanup: ExitStack, lifetime_seconds: int = MOUNT_LIFETIME_SECONDS) -> Mount:
     """Runs a command that stays in the foreground and mounts home/mnt."""
     point = home / "mnt"
     point.mkdir()
     cleanup.callback(subprocess.run, ["fusermount3", "-uzq", str(point)])
     process = cleanup.enter_context(daemon(command, home))
-    watchdog = threading.Timer(MOUNT_LIFETIME_SECONDS, process.kill)
+    watchdog = threading.Timer(lifetime_seconds, process.kill)
     watchdog.start()
     cleanup.callback(watchdog.cancel)
     wait_until(lambda: is_mounted(point) or process.poll() is not None, "the mount", 60)
     if process.poll() is not None:
         raise RuntimeError(f"{command[0]} exited with status {process.returncode}")
     return Mount(point, process.pid)
+
+
+def tool(name: str, binary: Path) -> Path:
+    beside = binary.with_name(name)
+    return beside if beside.exists() else BINARIES / name
 
 
 def release(*command: str) -> str:
