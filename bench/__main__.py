@@ -27,7 +27,19 @@ from bench.origin import Origin, start_origin, use_own_credentials_only
 from bench.results import LABELS, Results
 from bench.rows import CLUSTER, CLUSTER_ROWS, DATASETS, MANIFESTS, MILLION, ONE_NODE, ROWS, TRAINING
 from bench.seaweedfs import SeaweedFs
-from bench.systems import BINARIES, tool, EXT4, PCACHE, SEAWEEDFS, LocalDisk, PCache, Rclone, S3fs, System, release
+from bench.systems import (
+    BINARIES,
+    EXT4,
+    PCACHE,
+    SEAWEEDFS,
+    LocalDisk,
+    PCache,
+    Rclone,
+    S3fs,
+    System,
+    release,
+    tool,
+)
 from bench.trials import TRIALS, Trial
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -130,7 +130,8 @@ Status Run(const std::string& directory, const Shape& shape) {
   }));
 
   fmt::print("{{\"bytes\": {}, \"open\": {}, \"find\": {}}}\n",
-             static_cast<double>(written.size) / static_cast<double>(shape.files), open_ms, find_ns);
+             static_cast<double>(written.size) / static_cast<double>(shape.files), open_ms,
+             find_ns);
   return {};
 }
 

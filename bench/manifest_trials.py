@@ -45,7 +45,7 @@ def manifest_alone(size: str, system: System, data: Data) -> Figures:
 
 
 def members(numbers: range) -> Iterator[bytes]:
-    """Files of one byte. Only the name is put into each header, since tarfile would take minutes."""
+    """Files of one byte. Each header gets only its name, since tarfile would take minutes."""
     blank = tarfile.TarInfo("")
     blank.size = 1
     header = bytearray(blank.tobuf(tarfile.USTAR_FORMAT))

@@ -86,7 +86,12 @@ class System(ABC):
             yield self.start(prefix, home, list(flags), cleanup)
 
 
-def serve(command: list[str], home: Path, cleanup: ExitStack, lifetime_seconds: int = MOUNT_LIFETIME_SECONDS) -> Mount:
+def serve(
+    command: list[str],
+    home: Path,
+    cleanup: ExitStack,
+    lifetime_seconds: int = MOUNT_LIFETIME_SECONDS,
+) -> Mount:
     """Runs a command that stays in the foreground and mounts home/mnt."""
     point = home / "mnt"
     point.mkdir()

@@ -177,12 +177,13 @@ Result<std::vector<std::string>> OuterNodes::NamesIn(const Place& place) {
     const uint32_t count = PCACHE_TRY(catalog_.Open(*place.version))->manifest().object_count();
     for (uint32_t i = 0; i < count; ++i) names.push_back(std::to_string(i));
     names.emplace_back(dataset::kManifestFileName);
-  } else if (auto listing = catalog_.Get(place.dataset, Now()); !Is(listing, Code::kNotFound)) {
-    const Catalog::ListingPtr listed = PCACHE_TRY(std::move(listing));
-    for (const auto& [number, version] : listed->versions) {
+  } else if (const auto listing = catalog_.Get(place.dataset, Now())) {
+    for (const auto& [number, version] : (*listing)->versions) {
       names.push_back(fmt::format("v{}", number));
     }
-    for (const auto& [tag, number] : listed->tags) names.push_back(tag);
+    for (const auto& [tag, number] : (*listing)->tags) names.push_back(tag);
+  } else if (!Is(listing, Code::kNotFound)) {
+    return std::unexpected(listing.error());
   }
   std::ranges::sort(names);
   return names;
