@@ -49,14 +49,14 @@ namespace pcache::cli {
 [[nodiscard]] Command PolicyRmCommand();
 
 [[nodiscard]] Command DatasetCreateCommand();
+[[nodiscard]] Command DatasetImportCommand();
 [[nodiscard]] Command DatasetLsCommand();
 [[nodiscard]] Command DatasetLogCommand();
-
-[[nodiscard]] Command RunCommand();
-[[nodiscard]] Command DatasetImportCommand();
+[[nodiscard]] Command DatasetDiffCommand();
 [[nodiscard]] Command DatasetTagCommand();
 [[nodiscard]] Command DatasetVerifyCommand();
 [[nodiscard]] Command DatasetRmCommand();
+[[nodiscard]] Command RunCommand();
 
 [[nodiscard]] Command BenchCommand();
 
