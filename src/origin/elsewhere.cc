@@ -41,15 +41,12 @@ class ElsewhereOrigin final : public Origin {
 
   Result<Object> Put(const Upload& upload) override {
     const Route route = PCACHE_TRY(RouteOf(upload.key));
-    if (route.prefix.empty() && !upload.base.key.starts_with(kElsewherePrefix)) {
-      return home_->Put(upload);
-    }
-    // One origin cannot copy from another, so every byte is read and sent.
-    return route.Restore(route.origin->Put({.key = std::string(route.key),
-                                            .size = upload.size,
-                                            .read = upload.read,
-                                            .replaces = upload.replaces,
-                                            .write_id = upload.write_id}));
+    const Route base = PCACHE_TRY(RouteOf(upload.base.key));
+    if (route.prefix.empty() && base.prefix.empty()) return home_->Put(upload);
+    Upload there = upload;
+    there.key = route.key;
+    there.base.key = base.key;
+    return route.Restore(route.origin->PutFrom(*base.origin, std::move(there)));
   }
 
   Status Delete(std::string_view key, const Precondition& version) override {

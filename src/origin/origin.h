@@ -101,6 +101,14 @@ class Origin {
   // kConflict if `replaces` does not hold; meeting its own write id after a retry is success.
   [[nodiscard]] virtual Result<Object> Put(const Upload& upload) = 0;
 
+  // Put, where `upload.base` is an object of another origin. Where the two cannot copy between
+  // them, every byte is read and sent.
+  [[nodiscard]] virtual Result<Object> PutFrom(Origin& /*base_origin*/, Upload upload) {
+    upload.base = {};
+    upload.unchanged.clear();
+    return Put(upload);
+  }
+
   // Succeeds if the key is already gone. Fails with kConflict if it has another version.
   [[nodiscard]] virtual Status Delete(std::string_view key, const Precondition& version) = 0;
 

@@ -340,6 +340,17 @@ def test_a_read_only_link_needs_packs_elsewhere(mount, bucket, proxy):
     assert any(key.endswith(".tar") for key in bucket.all_keys("packs/"))
 
 
+def test_large_files_are_sent_where_the_origin_will_not_copy_them_elsewhere(mount, bucket, proxy):
+    files = {"large": content(100 * KIB)}
+    bucket.put_many(under("data/src", files))
+    fs = mount(source=f"{bucket.url}/data")
+    proxy.on("copy").fail(403, "AccessDenied")
+    fold(fs, "set", fs / "src", "--packs", f"{bucket.url}/packs", *SMALL_PACKS)
+    assert proxy.requests("copy", key="packs/*")
+    fs.run("dataset", "verify", "set")
+    assert read_tree(version(fs)) == files
+
+
 def test_mistakes_are_refused_by_name(mount, bucket, scratch):
     fs = mount()
     write_tree(fs / "src", {"a": b"one"})

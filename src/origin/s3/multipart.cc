@@ -17,9 +17,11 @@ constexpr Duration kAbortTimeout = 3s;
 
 class MultipartUpload {
  public:
-  MultipartUpload(WritePath& path, const Upload& upload, std::span<const Part> parts)
+  MultipartUpload(WritePath& path, Bucket& source, const Upload& upload,
+                  std::span<const Part> parts)
       : path_(path),
         bucket_(path.bucket),
+        source_(source),
         upload_(upload),
         parts_(parts),
         note_(path.bucket, upload.key, upload.write_id),
@@ -59,7 +61,7 @@ class MultipartUpload {
     if (start_over_) return std::nullopt;
     if (std::ranges::any_of(parts_, &Part::copied)) {
       // Not every service obeys x-amz-copy-source-if-match.
-      auto base = InspectBase(bucket_, upload_.base);
+      auto base = InspectBase(source_, upload_.base);
       if (Is(base, Code::kStale)) return std::nullopt;
       PCACHE_TRY(std::move(base));
     }
@@ -117,7 +119,7 @@ class MultipartUpload {
   }
 
   Result<Reply> CopyPart(Call call, ByteRange range, std::string& etag) {
-    call.headers = CopySourceHeaders(bucket_, upload_.base);
+    call.headers = CopySourceHeaders(source_, upload_.base);
     call.headers["x-amz-copy-source-range"] =
         fmt::format("bytes={}-{}", range.offset, range.end() - 1);
     call.stall_timeout = kCopyStall;
@@ -158,6 +160,7 @@ class MultipartUpload {
 
   WritePath& path_;
   Bucket& bucket_;
+  Bucket& source_;
   const Upload& upload_;
   const std::span<const Part> parts_;
   UploadNote note_;
@@ -171,9 +174,9 @@ class MultipartUpload {
 
 }  // namespace
 
-Stored StoreInParts(WritePath& path, const Upload& upload, std::span<const Part> parts,
-                    http::Headers metadata) {
-  return MultipartUpload(path, upload, parts).Run(std::move(metadata));
+Stored StoreInParts(WritePath& path, Bucket& source, const Upload& upload,
+                    std::span<const Part> parts, http::Headers metadata) {
+  return MultipartUpload(path, source, upload, parts).Run(std::move(metadata));
 }
 
 }  // namespace pcache::origin::s3

@@ -8,8 +8,9 @@
 namespace pcache::origin::s3 {
 
 // Stores `upload` as `parts`, several at a time, with `metadata` as its headers. Unless it succeeds
-// the upload is aborted or, if the service cannot be reached, left for Origin::Abandon.
-[[nodiscard]] Stored StoreInParts(WritePath& path, const Upload& upload,
+// the upload is aborted or, if the service cannot be reached, left for Origin::Abandon. Copied
+// parts come from `source`.
+[[nodiscard]] Stored StoreInParts(WritePath& path, Bucket& source, const Upload& upload,
                                   std::span<const Part> parts, http::Headers metadata);
 
 }  // namespace pcache::origin::s3

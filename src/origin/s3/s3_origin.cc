@@ -45,7 +45,19 @@ class S3Origin final : public Origin {
   }
 
   Result<Object> Put(const Upload& upload) override {
-    return Attempting("write", upload.key, PutObject(writes_, upload));
+    return Attempting("write", upload.key, PutObject(writes_, bucket_, upload));
+  }
+
+  Result<Object> PutFrom(Origin& base_origin, Upload upload) override {
+    auto* source = dynamic_cast<S3Origin*>(&base_origin);
+    if (source != nullptr && !upload.unchanged.empty()) {
+      Result<Object> stored = PutObject(writes_, source->bucket_, upload);
+      // Services refuse copies between buckets, regions or accounts in many ways.
+      const bool refused = !stored && !Is(stored, Code::kConflict) &&
+                           !Is(stored, Code::kInterrupted) && !Is(stored, Code::kUnavailable);
+      if (!refused) return Attempting("write", upload.key, std::move(stored));
+    }
+    return Origin::PutFrom(base_origin, std::move(upload));
   }
 
   Status Delete(std::string_view key, const Precondition& version) override {

@@ -20,8 +20,9 @@ Stored SendWhole(WritePath& path, const Upload& upload, http::Headers metadata) 
   return Conclude(path.bucket, upload, reply, reply.header("etag"));
 }
 
-Stored CopyWhole(WritePath& path, const Upload& upload, http::Headers metadata) {
-  metadata.merge(CopySourceHeaders(path.bucket, upload.base));
+Stored CopyWhole(WritePath& path, const Bucket& source, const Upload& upload,
+                 http::Headers metadata) {
+  metadata.merge(CopySourceHeaders(source, upload.base));
   metadata["x-amz-metadata-directive"] = "REPLACE";
   std::string etag;
   Call call{.method = "PUT",
@@ -41,7 +42,7 @@ Stored CopyWhole(WritePath& path, const Upload& upload, http::Headers metadata) 
   return Conclude(path.bucket, upload, reply, etag);
 }
 
-Stored TryToStore(WritePath& path, const Upload& upload, bool may_copy) {
+Stored TryToStore(WritePath& path, Bucket& source, const Upload& upload, bool may_copy) {
   const bool identical = upload.size > 0 && upload.size == upload.base.size &&
                          upload.unchanged == std::vector{ByteRange{.length = upload.size}};
   const bool multipart = upload.size > kPartBytes;
@@ -50,7 +51,7 @@ Stored TryToStore(WritePath& path, const Upload& upload, bool may_copy) {
 
   http::Headers metadata;
   if (may_copy) {
-    auto described = InspectBase(path.bucket, upload.base);
+    auto described = InspectBase(source, upload.base);
     may_copy = !Is(described, Code::kStale);
     // Metadata may describe the bytes (a checksum, an encoding), so only the same bytes keep it.
     if (may_copy) metadata = PCACHE_TRY(std::move(described));
@@ -59,13 +60,13 @@ Stored TryToStore(WritePath& path, const Upload& upload, bool may_copy) {
   if (!upload.write_id.empty()) metadata.emplace(kWriteIdHeader, http::Escape(upload.write_id));
 
   if (may_copy && identical && (upload.size <= kCopyBytes || !path.copies_parts)) {
-    return CopyWhole(path, upload, std::move(metadata));
+    return CopyWhole(path, source, upload, std::move(metadata));
   }
   if (!multipart) return SendWhole(path, upload, std::move(metadata));
   const std::vector<Part> parts =
       PlanParts(upload.size, may_copy ? upload.unchanged : std::span<const ByteRange>(),
                 path.bucket.settings().provider.needs_equal_parts);
-  return StoreInParts(path, upload, parts, std::move(metadata));
+  return StoreInParts(path, source, upload, parts, std::move(metadata));
 }
 
 // The object, if an attempt whose reply was lost has stored it after all.
@@ -80,7 +81,7 @@ Stored FindOwnWrite(Bucket& bucket, const Upload& upload) {
 
 }  // namespace
 
-Result<Object> PutObject(WritePath& path, const Upload& upload) {
+Result<Object> PutObject(WritePath& path, Bucket& source, const Upload& upload) {
   const size_t key_bytes = path.bucket.StoredKey(upload.key).size();
   // The top of a bucket needs no marker, and a PUT there would be CreateBucket.
   if (key_bytes == 0) return Object{};
@@ -92,7 +93,7 @@ Result<Object> PutObject(WritePath& path, const Upload& upload) {
   PCACHE_TRY(path.guard.ProbeOnce());
 
   for (int tries = 1; tries <= kStoreTries; ++tries) {
-    Stored stored = TryToStore(path, upload, /*may_copy=*/tries < kStoreTries);
+    Stored stored = TryToStore(path, source, upload, /*may_copy=*/tries < kStoreTries);
     if (stored ? !stored->has_value() : Is(stored, Code::kConflict) || Is(stored, Code::kStale)) {
       if (auto own = PCACHE_TRY(FindOwnWrite(path.bucket, upload))) return *std::move(own);
     }

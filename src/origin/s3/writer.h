@@ -5,7 +5,8 @@
 namespace pcache::origin::s3 {
 
 // Origin::Put: one PUT, one copy on the service's side, or parts that are each sent or copied.
-[[nodiscard]] Result<Object> PutObject(WritePath& path, const Upload& upload);
+// `source` is the bucket that has the upload's base.
+[[nodiscard]] Result<Object> PutObject(WritePath& path, Bucket& source, const Upload& upload);
 
 // Origin::Delete.
 [[nodiscard]] Status DeleteObject(WritePath& path, std::string_view key,
