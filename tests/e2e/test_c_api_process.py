@@ -103,7 +103,7 @@ def test_a_child_never_gets_another_version_of_a_file(node, bucket):
 def test_a_child_never_gets_another_dataset_of_the_same_name_and_number(node):
     node.fold("small")
     with node.start("fork-after-replacement", "small", True) as host, turn(host, "replace it"):
-        node.pcache.run("dataset", "rm", "small")
+        node.pcache.run("dataset", "rm", "small", "--all")
         node.fold("small")
         assert (node.pcache / ".datasets/small/v1/file").exists()
 

@@ -247,10 +247,9 @@ def test_a_damaged_manifest_is_an_error_until_the_origin_has_it_right(mount, buc
     fs = mount()
     files = samples(20)
     version = folded(fs, files)
-    size = (fs / ".datasets/.packs/set/v1/manifest").stat().st_size
-    (key,) = [k for k in bucket.all_keys(SHELVES) if bucket.head(k)["ContentLength"] == size]
-    fs.remount()
-    rule = damage_in_transit(proxy, key, size // 2)
+    (key,) = [key for key in bucket.all_keys(SHELVES) if key.endswith(".manifest")]
+    fs.remount(fresh_state=True).run("dataset", "import", "--recover", fs.path)
+    rule = damage_in_transit(proxy, key, bucket.head(key)["ContentLength"] // 2)
     assert error_of(lambda: read_tree(version)) == errno.EIO
     assert "manifest" in fs.run("ls", version, check=False).stderr
     rule.release()
@@ -281,7 +280,7 @@ def test_commands_read_it_and_act_on_its_objects(mount, bucket, proxy, scratch):
     def local():
         return [os.getxattr(stored / number, "user.pcache.local") == b"1" for number in numbers]
 
-    assert [entry["name"] for entry in fs.json("ls", latest)] == ["c0", "c1"]
+    assert [entry["name"] for entry in fs.json("ls", f"{latest}/")] == ["c0", "c1"]
     assert fs.json("du", latest)[0]["cached_bytes"] == 0
     assert fs.json("warm", latest / "c0/0000")["files"] == 1
     assert local() == [True] + [False] * (len(packs) - 1)

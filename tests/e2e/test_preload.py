@@ -347,6 +347,7 @@ def test_damage_under_a_mapping_is_never_served(mount, origin, reader):
     write_tree(origin / "d", _FILES | {"filler": content(2 * MIB)})
     fs = mount(source=origin)
     version = warm(fold(fs, "d"))
+    fs.run("evict", fs / "d")
     pack = fs / ".datasets/.packs/d/v1/0"
     if not fs.status()["mount"]["passthrough"]:
         pytest.skip("NOT RUN: only with passthrough is the cache's own file mapped")
@@ -380,6 +381,7 @@ def test_mappings_leave_half_of_the_cache_and_give_way(mount, origin, reader):
     version, following = fold(fs, "d", "--pack-size", "4M"), fold(fs, "next")
 
     for name in list(files)[:40]:
+        fs.run("warm", version / name)  # Reading brings no packs of a version that does not fit.
         reader.wait_until_served(version / name, files[name])
     held = reader.mapped_bytes("d")
     for name, data in files.items():

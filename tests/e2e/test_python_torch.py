@@ -57,8 +57,8 @@ def test_a_seed_and_an_epoch_fix_the_order_for_good(torch, numbers):
     length, order = torch.order(numbers, seed=7, epoch=1, window=4)
     assert (length, sorted(order)) == (COUNT, list(range(COUNT)))
     # Saved positions depend on this. If it must change, so must pcache._order.VERSION.
-    assert order[:12] == []
-    assert hashlib.sha256(bytes(order)).hexdigest()[:16] == ""
+    assert order[:12] == [1, 96, 60, 56, 108, 48, 49, 25, 104, 97, 20, 37]
+    assert hashlib.sha256(bytes(order)).hexdigest()[:16] == "d57d62a9dc1b4703"
     for other in ({"seed": 8, "epoch": 1}, {"seed": 7, "epoch": 2}):
         assert torch.order(numbers, window=4, **other)[1][:12] != order[:12]
 
@@ -233,7 +233,7 @@ def test_the_example_learns_from_exactly_the_sources_bytes(mount, bucket, scratc
     node = mount()
     node.run("dataset", "create", "stripes", node / "stripes", "--pack-size", "32K")
     # A new PCache has nothing but what is in the bucket.
-    node.remount(fresh_state=True).run("dataset", "import", "stripes")
+    node.remount(fresh_state=True).run("dataset", "import", "--recover", node.path)
 
     output = run(
         node, EXAMPLES / "train_torch.py", "stripes@v1", "--log", scratch / "log", torch=True

@@ -60,7 +60,7 @@ def test_ctrl_c_is_not_taken_for_a_missing_file(cold, proxy):
 def test_ctrl_c_ends_a_batch(mount, proxy):
     node = mount()
     name = fold(node, {"a": DATA, "b": b"b"})
-    node.remount(fresh_state=True).run("dataset", "import", name)
+    node.remount(fresh_state=True).run("dataset", "import", "--recover", node.path)
     held = proxy.on("get", key="*.tar").hold()
     setup = f"import pcache; files = pcache.Dataset({name!r})"
     interrupt_during(held, node, setup, "files.read_batch([0, 1])[0]")
@@ -104,7 +104,7 @@ print(reading.result(), buffer.hex())
 def test_a_dataset_may_be_closed_during_a_batch(mount, proxy):
     node = mount()
     name = fold(node, {"a": DATA})
-    node.remount(fresh_state=True).run("dataset", "import", name)
+    node.remount(fresh_state=True).run("dataset", "import", "--recover", node.path)
     with as_user_of(node), Dataset(name) as files:
         held = proxy.on("get", key="*.tar").hold()
         reading = in_background(files.read_batch, [0])

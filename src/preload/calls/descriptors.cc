@@ -44,12 +44,14 @@ void* Mapped(int fd, void* result) {
 
 // A program that sees one device on both sides need not expect EXDEV.
 ssize_t CopyRange(auto next, int in, off_t* from, int out, off_t* to, size_t size, unsigned flags) {
+  const int program_errno = errno;
   const ssize_t result = Wrote(out, next(in, from, out, to, size, flags));
   if (result >= 0 || errno != EXDEV) return result;
   const std::optional<dev_t> device = DeviceIfServed(in);
   const std::optional<struct stat> target = device ? StatAt(out, "") : std::nullopt;
   if (!target || target->st_dev != device) return result;
 
+  errno = program_errno;
   off_t position = lseek(in, 0, SEEK_CUR);
   const ssize_t copied =
       AskMount(next, in, from != nullptr ? from : &position, out, to, size, flags);

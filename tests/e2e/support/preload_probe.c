@@ -382,7 +382,7 @@ static void descriptors(void) {
   SHOW_FILE(open(file, O_RDONLY));
   if ((child = fork()) == 0) {
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){1, 1});
-    SHOW(open_served());
+    require_served(SHOW(open(file, O_RDONLY)));
     SHOW(open(file, O_RDONLY));
     close(0);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});

@@ -40,7 +40,8 @@ class JobRecords : public ::testing::Test, public Clock {
     pb::DatasetTask task;
     task.set_name(dataset);
     pb::JobRef ref;
-    ref.set_id(Must(jobs::SubmitOnDataset(table_, kind, "/data", task)).id());
+    ref.set_id(
+        Must(jobs::SubmitOnDataset(table_, kind, std::vector<std::string>{"/data"}, task)).id());
     return ref;
   }
 

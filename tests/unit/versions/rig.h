@@ -88,9 +88,8 @@ class VersionRig {
   }
 
   // On the node of worker `home`. The result must be destroyed before the next call.
-  std::unique_ptr<client::Version> Open(int home,
-                                        const rpc::Credential& credential = {
-                                            "", TestCluster::kSecret}) {
+  std::unique_ptr<client::Version> Open(int home, const rpc::Credential& credential = {
+                                                      "", TestCluster::kSecret}) {
     access_key_ = credential.access_key;
     router.reset();
     view = std::make_unique<CountingView>(cluster.Connect(credential));
@@ -133,7 +132,7 @@ class VersionRig {
   dataset::Object Put(const std::string& key, std::string_view bytes) {
     cluster.PutInOrigin("/data/" + key, bytes);
     const auto origin = Must(origin::Open({.url = link_.url()}, kMiB));
-    return {.key = key, .version = Must(origin->Stat(key)).version, .size = bytes.size()};
+    return {.key = key, .version = Must(origin->Head(key)).version, .size = bytes.size()};
   }
 
   void Store(const Shape& shape) {
