@@ -22,7 +22,7 @@ thread_local constinit ThreadState this_thread;
 
 }  // namespace
 
-Failure::Failure(Error error)
+Failure::Failure(const Error& error)
     : number(error.code == Code::kUnreachable ? ENOTCONN : ErrnoOf(error.code)),
       message(Printable(error.message)) {}
 

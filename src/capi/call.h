@@ -17,7 +17,8 @@ inline constexpr Duration kFreeingTime = 3s;
 
 // An Error, or one of the few mistakes that only a C caller can make.
 struct Failure {
-  Failure(Error error);  // NOLINT(google-explicit-constructor): so that PCACHE_TRY passes it up.
+  // NOLINTNEXTLINE(google-explicit-constructor): so that PCACHE_TRY passes it up.
+  Failure(const Error& error);
   Failure(int number, std::string message) : number(number), message(std::move(message)) {}
 
   int number = 0;

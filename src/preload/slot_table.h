@@ -69,9 +69,10 @@ class SlotTable {
     slot->used.store(now, std::memory_order_relaxed);
     slot->hash.store(hash, std::memory_order_relaxed);
     std::optional<Value> value = make();
-    if (value) std::construct_at(slot->item(), key, *std::move(value));
-    slot->state.store(value ? kFull + 1 : kFailed, std::memory_order_release);
-    return Hold(value ? slot : nullptr);
+    const bool made = value.has_value();
+    if (made) std::construct_at(slot->item(), key, *std::move(value));
+    slot->state.store(made ? kFull + 1 : kFailed, std::memory_order_release);
+    return Hold(made ? slot : nullptr);
   }
 
   // Destroys the values that nobody holds, and that nobody has asked for in `idle`.

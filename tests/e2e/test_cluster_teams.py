@@ -218,7 +218,11 @@ def test_a_key_sees_and_changes_only_its_own_datasets(cluster, key_to, shelves):
 
     reader = key_to("/sets/a", "--read-only")
     cluster.run("dataset", "verify", "a-tars", key=reader)
-    for command in (("tag", "a-tars", "x"), ("rm", "a-tars@v1"), ("import", "x", "pcache:///sets/a")):
+    for command in (
+        ("tag", "a-tars", "x"),
+        ("rm", "a-tars@v1"),
+        ("import", "x", "pcache:///sets/a"),
+    ):
         assert "read-only" in refusal(cluster, *command, key=reader)
     assert shelves.all_keys() == before
 
@@ -244,7 +248,9 @@ def test_a_key_is_granted_only_objects_of_its_own_datasets(cluster, key_to, shel
         worker.log_in(key_to("/sets/a"))
         for name, own in ((b"a-folded", our_pack), (b"a-tars", "a/shard.tar")):
             granted = decode(master.call(Method.LOCATE_OBJECTS, {1: name, 2: blob(own)})[0], 1)
-            assert worker.call(Method.READ_BLOB, {1: granted}, room=granted[2])[1] == shelves.get(own)
+            assert worker.call(Method.READ_BLOB, {1: granted}, room=granted[2])[1] == shelves.get(
+                own
+            )
             for other in (their_pack, "b/shard.tar", "b/files/file"):
                 assert refused(Method.LOCATE_OBJECTS, {1: name, 2: blob(other)}) == Code.STALE
                 with pytest.raises(CallError, match="no grant"):

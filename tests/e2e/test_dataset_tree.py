@@ -33,7 +33,7 @@ def folded(fs, files, *flags, name="set"):
 
 
 def error_of(action):
-    with pytest.raises(OSError) as raised:  # noqa: PT011
+    with pytest.raises(OSError) as raised:
         action()
     return raised.value.errno
 

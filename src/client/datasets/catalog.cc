@@ -160,7 +160,7 @@ Result<std::shared_ptr<VersionReader>> Catalog::Open(const Summary& version) {
   lock.lock();
   opening_.erase(&version);
   changed_.notify_all();
-  const std::shared_ptr<VersionReader> reader = PCACHE_TRY(std::move(loaded));
+  std::shared_ptr<VersionReader> reader = PCACHE_TRY(std::move(loaded));
   if (readers_.size() == kMaxOpenVersions) {
     const auto idlest = std::ranges::min_element(
         readers_, {}, [](const auto& each) { return each.second.used_at; });

@@ -69,7 +69,7 @@ Result<pb::ReadBlobReply> ReadRouter::ReadBatch(const pb::ReadBlobsRequest& requ
       auto reply = view_.worker(home_).Call(rpc::kReadBlobs, request, payload);
       if (!WentUnanswered(reply)) return reply;
     }
-    const pb::ReadBlobReply reply = PCACHE_TRY(batches_.Read(request, payload.reply));
+    pb::ReadBlobReply reply = PCACHE_TRY(batches_.Read(request, payload.reply));
     payload.reply_size = payload.reply.size();
     return reply;
   });

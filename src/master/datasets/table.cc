@@ -115,10 +115,11 @@ void ServeDatasetTable(const DatasetTable& table, rpc::Dispatcher& dispatcher) {
 
 void ServeDatasetTable(Master& master, rpc::Dispatcher& dispatcher) {
   Context& context = master.context();
-  // It owns nothing, since the one link lives as long as the table.
-  const std::shared_ptr<Context> link(std::shared_ptr<void>(), &context);
-  ServeDatasetTable({.store = context.store, .open_link = [link](LinkId) { return link; }},
-                    dispatcher);
+  // The pointer owns nothing, since the one link lives as long as the table.
+  const auto open_link = [&context](LinkId) {
+    return std::shared_ptr<Context>(std::shared_ptr<void>(), &context);
+  };
+  ServeDatasetTable({.store = context.store, .open_link = open_link}, dispatcher);
 }
 
 Status ForgetDatasetsOf(store::Store& store, LinkId link) {

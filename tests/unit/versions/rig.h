@@ -102,6 +102,7 @@ class VersionRig {
     std::vector<std::string> read;
     std::vector<client::Version::Wanted> wanted;
     read.reserve(files_.size());
+    wanted.reserve(files_.size());
     for (size_t i = 0; i < files_.size(); ++i) {
       wanted.push_back({i, AsBuffer(read.emplace_back(files_[i].size(), '\0'))});
     }
@@ -115,7 +116,7 @@ class VersionRig {
     blob.set_id(dataset::BlobIdOf(link_.id(), blob.key(), blob.version(), blob.size()).bytes());
     pb::Content content;
     *content.mutable_base() = std::move(blob);
-    const bool expired = expired_grants > 0 && expired_grants-- > 0;
+    const bool expired = expired_grants > 0 && expired_grants.fetch_sub(1) > 0;
     const int64_t now_ns = SystemClock().NowNs() - (expired ? 2 * rpc::kGrantLifetime.count() : 0);
     rpc::Grants(TestCluster::kSecret, access_key_, now_ns).Issue(content);
     return content.base();

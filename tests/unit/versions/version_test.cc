@@ -38,8 +38,9 @@ TEST(Version, ReadsABatchWithOneRequestForEachWorkerAndOneForTheMaster) {
   rig.master_calls = 0;
   for (int epoch = 0; epoch < 2; ++epoch) {
     Must(rig.ReadAll(*version));
-    EXPECT_THAT(rig.view->TakeReads(), ::testing::AllOf(::testing::SizeIs(3),
-                                                        ::testing::Each(::testing::Pair(::testing::_, 1))));
+    EXPECT_THAT(
+        rig.view->TakeReads(),
+        ::testing::AllOf(::testing::SizeIs(3), ::testing::Each(::testing::Pair(::testing::_, 1))));
   }
   // The loader's threads may have asked at the same moment as the reader.
   EXPECT_LE(rig.master_calls, 5);

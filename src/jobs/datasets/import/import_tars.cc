@@ -76,7 +76,7 @@ class TarImporter {
       const Result<origin::Object> head = draft_.origin().Head(key);
       if (Is(head, Code::kNotFound)) break;
       PCACHE_TRY(head);
-      const dataset::Object object{dataset::Object::Kind::kForeign, key, head->version, head->size};
+      dataset::Object object{dataset::Object::Kind::kForeign, key, head->version, head->size};
       const Status held = draft_.Hold(object);
       if (held) return object;
       if (!Is(held, Code::kWouldBlock)) return std::unexpected(held.error());
