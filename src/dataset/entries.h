@@ -64,6 +64,10 @@ struct File {
 };
 
 [[nodiscard]] uint64_t HashOfPiece(ByteView piece);
+// Both copy a piece and return the hash of the copy, even if the original changes meanwhile. The
+// second bypasses the processor's caches, which is faster when the copy would not stay in them.
+[[nodiscard]] uint64_t CopyPiece(ByteView piece, std::byte* out);
+[[nodiscard]] uint64_t StreamPiece(ByteView piece, std::byte* out);
 // From the hashes of its pieces. For a file of one piece, or an empty one, it is HashOfPiece.
 [[nodiscard]] uint64_t HashOfFile(std::span<const uint64_t> pieces);
 

@@ -15,6 +15,9 @@ namespace {
 using dataset::kPieceBytes;
 
 constexpr uint64_t kKeptPiecesBytes = 16 * kMiB;
+// A read this large overflows a core's cache, so filling that cache first is wasted work.
+constexpr uint64_t kLeastStreamedReadBytes = 2 * kMiB;
+constexpr uint64_t kLeastStreamedPieceBytes = 64 * kKiB;
 // Long enough for the worker to read the same bytes, and so drop its file.
 constexpr Duration kDamagedMappingPause = 2s;
 // A pack that is damaged in the origin too is not fetched for every read.
@@ -166,13 +169,17 @@ void VersionReader::CopyMapped(std::vector<Piece>& pieces) {
     const bool inside = piece.offset + piece.out.size() <= object.size();
     return inside ? object.subspan(piece.offset, piece.out.size()) : ByteView();
   };
+  uint64_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.out.size();
+  const bool large_read = bytes >= kLeastStreamedReadBytes;
   size_t left = 0;
   for (size_t i = 0; i < pieces.size(); ++i) {
     if (i + 1 < pieces.size()) PrefetchStart(source_of(pieces[i + 1]));
     const Piece& piece = pieces[i];
     if (const ByteView source = source_of(piece); !source.empty()) {
-      std::memcpy(piece.out.data(), source.data(), source.size());
-      if (piece.IsSound()) continue;
+      const bool streams = large_read && source.size() >= kLeastStreamedPieceBytes;
+      const auto copy = streams ? dataset::StreamPiece : dataset::CopyPiece;
+      if (copy(source, piece.out.data()) == piece.hash) continue;
       local_->Shun(piece.object, kDamagedMappingPause);
     }
     pieces[left++] = piece;

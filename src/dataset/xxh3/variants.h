@@ -11,4 +11,8 @@ namespace pcache::dataset::xxh3 {
 [[nodiscard]] uint64_t Avx2(const void* bytes, size_t size);
 [[nodiscard]] uint64_t Avx512(const void* bytes, size_t size);
 
+// For StreamPiece, on x86-64 alone.
+[[nodiscard]] uint64_t StreamAvx2(const std::byte* from, std::byte* to, size_t size);
+[[nodiscard]] uint64_t StreamAvx512(const std::byte* from, std::byte* to, size_t size);
+
 }  // namespace pcache::dataset::xxh3

@@ -30,6 +30,29 @@ TEST(Pieces, HashAsLibxxhashDoesOnEveryVectorUnit) {
   EXPECT_EQ(HashOfFile({}), Hash64(""));
 }
 
+TEST(Pieces, AreCopiedAndHashedAtAnySizeAndAlignment) {
+  const std::string bytes = testing::RandomBytes(20'000, 3);
+  std::vector<std::function<uint64_t(ByteView, std::byte*)>> copiers = {CopyPiece, StreamPiece};
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) {
+    copiers.emplace_back([](ByteView from, std::byte* to) {
+      return xxh3::StreamAvx2(from.data(), to, from.size());
+    });
+  }
+#endif
+  for (const auto& copy : copiers) {
+    for (const size_t size : {0, 1, 63, 240, 241, 4095, 4096, 4159, 4160, 8192, 19'000}) {
+      for (size_t shift = 0; shift < 64; ++shift) {
+        const std::string piece = bytes.substr(shift, size);
+        std::string out(size + 128, '.');
+        ASSERT_EQ(copy(AsBytes(bytes).subspan(shift, size), AsBuffer(out).data() + shift),
+                  Hash64(piece));
+        ASSERT_EQ(out, std::string(shift, '.') + piece + std::string(128 - shift, '.'));
+      }
+    }
+  }
+}
+
 TEST(Pieces, AreCheckedAgainstTheManifest) {
   std::string bytes = testing::RandomBytes((2 * kMiB) + 7, 2);
   PieceHasher hasher;
