@@ -6,7 +6,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,8 @@ STARTING_SECONDS = 100
 
 # Takes a seed, in an accelerator's own process, and returns a function that reads one batch.
 Loader = Callable[[int], Callable[[], object]]
+# Has an accelerator's loader thread read one batch.
+StartBatch = Callable[[], Future[object]]
 
 
 @dataclass(frozen=True)
@@ -87,31 +89,28 @@ def read_batches(shape: Shape, mount: Path, original: Path, seed: int) -> Callab
     return lambda: dataset.read_batch(choice.choices(range(len(dataset)), k=shape.batch))
 
 
-def utilisation(shape: Shape, seconds: float, load_batch: Callable[[], object]) -> float:
+def utilisation(shape: Shape, seconds: float, start_batch: StartBatch) -> float:
     """One accelerator, which sleeps through a batch while its loader reads the next."""
     batches = max(round(seconds / shape.compute_seconds), LEAST_BATCHES)
-    with ThreadPoolExecutor(1) as loader:
-        start = time.perf_counter()
-        for _ in range(batches):
-            following = loader.submit(load_batch)
-            time.sleep(shape.compute_seconds)
-            following.result()
-            if time.perf_counter() - start > batches * shape.compute_seconds / shape.pass_mark:
-                return 0
-        return batches * shape.compute_seconds / (time.perf_counter() - start)
+    start = time.perf_counter()
+    for _ in range(batches):
+        following = start_batch()
+        time.sleep(shape.compute_seconds)
+        following.result()
+        if time.perf_counter() - start > batches * shape.compute_seconds / shape.pass_mark:
+            return 0
+    return batches * shape.compute_seconds / (time.perf_counter() - start)
 
 
-def batch_rate(seconds: float, load_batch: Callable[[], object]) -> float:
+def batch_rate(seconds: float, start_batch: StartBatch) -> float:
     batches, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
-        load_batch()
+        start_batch().result()
         batches += 1
     return batches / elapsed
 
 
-def in_step(
-    count: int, loader: Loader, work: Callable[[Callable[[], object]], float]
-) -> list[float]:
+def in_step(count: int, loader: Loader, work: Callable[[StartBatch], float]) -> list[float]:
     """Runs `work` in `count` processes, which start and leave together."""
     context = multiprocessing.get_context("fork")
     barrier = context.Barrier(count, timeout=STARTING_SECONDS)
@@ -119,11 +118,16 @@ def in_step(
 
     def run(seed: int) -> None:
         try:
-            load_batch = loader(seed)
-            load_batch()  # As in MLPerf, the wait for the first batch does not count.
-            barrier.wait()
-            figures[seed] = work(load_batch)
-            barrier.wait()
+            with ThreadPoolExecutor(1) as thread:
+                start_batch = partial(thread.submit, loader(seed))
+                # As in MLPerf, starting up does not count. Two batches are alive at once, and the
+                # memory for them is slow the first time.
+                for batch in (start_batch(), start_batch()):
+                    batch.result()
+                del batch
+                barrier.wait()
+                figures[seed] = work(start_batch)
+                barrier.wait()
         except BrokenBarrierError:
             sys.exit(1)
         except BaseException:

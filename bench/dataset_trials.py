@@ -98,6 +98,10 @@ def training(shape: Shape, system: System, data: Data) -> Figures:
         yield (shape.name, count, door) if system.name == PCACHE else (shape.name, count)
 
 
+def is_peer(system: str) -> bool:
+    return system not in (PCACHE, NO_PASSTHROUGH, EXT4)
+
+
 DATASET_TRIALS = [
     Trial(
         folded_files,
@@ -110,7 +114,12 @@ DATASET_TRIALS = [
     Trial(cold_files, ("cold-epoch",), lambda system: system == "s3fs", once=True),
     Trial(cold_bytes, ("cold-bytes",), lambda system: system == PCACHE),
     *(
-        Trial(partial(training, shape), (shape.name,), lambda s: s != NO_PASSTHROUGH, once=True)
+        Trial(partial(training, shape), (shape.name,), lambda system: system in (PCACHE, EXT4))
+        for shape in accelerators.SHAPES
+    ),
+    # The peers are too far behind for more rounds to matter.
+    *(
+        Trial(partial(training, shape), (shape.name,), is_peer, once=True)
         for shape in accelerators.SHAPES
     ),
 ]
