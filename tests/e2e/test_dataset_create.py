@@ -412,3 +412,6 @@ def test_ls_log_and_diff_tell_the_history(mount):
     assert (changes["edited"]["old_size"], changes["edited"]["new_size"]) == (2, 1)
     assert fs.json("dataset", "diff", "set@v1", "twin") == []
     assert "no parent" in fs.run("dataset", "diff", "twin", check=False).stderr
+    fs.run("dataset", "rm", "set@v1")
+    orphan = fs.run("dataset", "diff", "set", check=False)
+    assert "set@v2 with its parent: there is no set@v1" in orphan.stderr

@@ -56,7 +56,10 @@ Result<std::unique_ptr<client::Version>> OpenParent(const Session& session,
     return Fail(Code::kInvalid, "{}@v{} has no parent; name a version to compare it with",
                 child.name(), child.number());
   }
-  return OpenForDiff(session, fmt::format("{}@v{}", child.name(), child.parent()));
+  auto parent = OpenForDiff(session, fmt::format("{}@v{}", child.name(), child.parent()));
+  if (parent) return parent;
+  return Wrap(std::move(parent).error(),
+              fmt::format("compare {}@v{} with its parent", child.name(), child.number()));
 }
 
 Status RunDatasetDiff(const Arguments& arguments) {
