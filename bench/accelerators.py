@@ -119,7 +119,11 @@ def in_step(count: int, loader: Loader, work: Callable[[StartBatch], float]) -> 
     def run(seed: int) -> None:
         try:
             with ThreadPoolExecutor(1) as thread:
-                start_batch = partial(thread.submit, loader(seed))
+                load_batch = loader(seed)
+
+                def start_batch() -> Future[object]:
+                    return thread.submit(load_batch)
+
                 # As in MLPerf, starting up does not count. Two batches are alive at once, and the
                 # memory for them is slow the first time.
                 for batch in (start_batch(), start_batch()):
