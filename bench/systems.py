@@ -155,7 +155,10 @@ class PCache(System):
     def start(self, prefix: str, home: Path, flags: list[str], cleanup: ExitStack) -> Mount:
         command = [self.binary, "mount", f"s3://{BUCKET}/{prefix}", str(home / "mnt")]
         command += ["--endpoint", self.origin.endpoint, "--state", str(home / "state")]
-        return serve([*command, "--foreground", *self._flags, *flags], home, cleanup)
+        mount = serve([*command, "--foreground", *self._flags, *flags], home, cleanup)
+        # What was started is the supervisor, and the memory that matters is its daemon's.
+        daemon_pid = Path(f"/proc/{mount.pid}/task/{mount.pid}/children").read_text()
+        return Mount(mount.path, int(daemon_pid))
 
     def run(self, *arguments: str | Path) -> str:
         return subprocess.check_output([self.binary, *arguments], text=True)

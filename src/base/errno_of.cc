@@ -34,6 +34,8 @@ int ErrnoOf(Code code) {
       return EPERM;
     case Code::kNoSpace:
       return ENOSPC;
+    case Code::kQuota:
+      return EDQUOT;
     case Code::kStale:
       return ESTALE;
     case Code::kInterrupted:

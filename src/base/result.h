@@ -42,6 +42,7 @@ enum class Code : uint8_t {
   // A server or the store gave no answer, so the request may or may not have run. Another server
   // may do better, which is not so when the trouble is the origin's.
   kUnreachable = 28,
+  kQuota = 29,
 };
 
 struct Error {

@@ -150,6 +150,8 @@ Json ToJson(const pb::Link& link, const pb::ClusterMap& map) {
       .Set("write_through", link.write_through())
       .Set("refresh_ns", link.refresh_ns())
       .Set("upload_delay_ns", link.upload_delay_ns())
+      .Set("trash_ns", link.trash_ns())
+      .Set("auto_warm", link.auto_warm())
       .Set("markers", ToJson(link.markers()))
       .Set("uid", link.uid())
       .Set("gid", link.gid())
@@ -163,6 +165,8 @@ std::string Describe(const pb::Link& link, const pb::ClusterMap& map) {
   if (!text.empty()) text += ", ";
   text += link.read_only() ? "read-only" : Count(CopiesInEffect(link, map), "copy");
   if (link.write_through()) text += ", write-through";
+  if (link.trash_ns() > 0) text += ", trash for " + FormatDuration(Duration(link.trash_ns()));
+  if (link.auto_warm()) text += ", auto-warm";
   if (!link.credentials().empty()) text += ", credentials " + link.credentials();
   if (!link.store().empty()) text += ", metadata in " + link.store();
   return text;

@@ -53,6 +53,8 @@ std::vector<Flag> LinkFlags() {
       {"read-only", kSwitch, "", "Refuse all changes"},
       {"write-through", kSwitch, "", "Make fsync and close wait for the origin"},
       {"upload-delay", kText, "TIME", "How long a change rests before it is uploaded (1s)"},
+      {"trash", kText, "TIME", "How long what is deleted or overwritten can be restored (0)"},
+      {"auto-warm", kSwitch, "", "Warm a directory or dataset once a job begins to read it"},
       {"marker", kTexts, "PATTERN", "One more name to upload after its neighbours; repeatable"},
       {"uid", kText, "N", "The owner of objects that record none (you)"},
       {"gid", kText, "N", "Their group (yours)"},
@@ -90,6 +92,8 @@ Status ApplyLinkFlags(const Arguments& arguments, pb::Link& link) {
   link.set_refresh_ns(PCACHE_TRY(arguments.Time("refresh", Duration(link.refresh_ns()))).count());
   link.set_upload_delay_ns(
       PCACHE_TRY(arguments.Time("upload-delay", Duration(link.upload_delay_ns()))).count());
+  link.set_trash_ns(PCACHE_TRY(arguments.Time("trash", Duration(link.trash_ns()))).count());
+  if (arguments.Has("auto-warm")) link.set_auto_warm(arguments.IsOn("auto-warm"));
   constexpr uint32_t kMaxId = std::numeric_limits<uint32_t>::max() - 1;
   link.set_uid(PCACHE_TRY(arguments.Number("uid", link.uid(), 10, kMaxId)));
   link.set_gid(PCACHE_TRY(arguments.Number("gid", link.gid(), 10, kMaxId)));

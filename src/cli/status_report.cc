@@ -64,6 +64,8 @@ Json MountJson(const pb::DaemonStatus& daemon) {
   const pb::DaemonStatus::Mount& mount = daemon.mount();
   Json json = Json::Object();
   json.Set("pid", daemon.pid())
+      .Set("supervisor_pid", mount.supervisor_pid())
+      .Set("restarts", mount.restarts())
       .Set("directory", mount.directory())
       .Set("passthrough", mount.passthrough())
       .Set("passthrough_obstacle", mount.passthrough_obstacle())
@@ -102,6 +104,10 @@ Json MeasuresJson(const pb::MasterStatus& master) {
 }
 
 void PrintPassthrough(const pb::DaemonStatus::Mount& mount) {
+  if (mount.restarts() > 0)
+    Print("             its daemon has been replaced {}", Count(mount.restarts(), "time"));
+  if (mount.supervisor_pid() == 0)
+    Print("             ITS SUPERVISOR IS GONE, so it would not survive a crash");
   Print("passthrough  {}", mount.passthrough() ? "on, " + Count(mount.passthrough_opens(), "open")
                                                : "off: " + mount.passthrough_obstacle());
 }

@@ -103,7 +103,14 @@ std::string FormatDuration(Duration duration) {
   if (duration < 1s) return fmt::format("{}ms", duration / 1ms);
   if (duration < 1min) return fmt::format("{}s", duration / 1s);
   if (duration < 1h) return fmt::format("{}m{:02}s", duration / 1min, duration % 1min / 1s);
+  if (duration % 24h == 0s) return fmt::format("{}d", duration / 24h);
   return fmt::format("{}h{:02}m", duration / 1h, duration % 1h / 1min);
+}
+
+std::string FormatLatency(Duration duration) {
+  const double ms = std::chrono::duration<double, std::milli>(duration).count();
+  if (duration < 1ms) return fmt::format("{}us", duration / 1us);
+  return duration < 1s ? fmt::format("{:.1f}ms", ms) : fmt::format("{:.2f}s", ms / 1000);
 }
 
 std::string FormatTime(time_t seconds) {

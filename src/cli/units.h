@@ -19,6 +19,8 @@ namespace pcache::cli {
 [[nodiscard]] Result<Duration> ParseDuration(std::string_view text);
 
 [[nodiscard]] std::string FormatDuration(Duration duration);
+// Finer, for the time of one request.
+[[nodiscard]] std::string FormatLatency(Duration duration);
 // In the local zone.
 [[nodiscard]] std::string FormatTime(time_t seconds);
 // "1 file", "2 files".

@@ -11,8 +11,8 @@ namespace pcache::client {
 // Names the blobs that a client writes, and knows which of them it may still commit. Thread-safe.
 class BlobLedger {
  public:
-  // `head` is the worker on this node, or 0.
-  explicit BlobLedger(WorkerId head);
+  // `head` is the worker on this node, or 0. An `inherited` lease's blobs all count as finished.
+  explicit BlobLedger(WorkerId head, const pb::BlobsInUse& inherited = {});
 
   [[nodiscard]] BlobId Begin(LeaseId lease);
   // Call only when no commit of it can take effect any more.
@@ -28,7 +28,7 @@ class BlobLedger {
   const uint64_t first_;
 
   mutable std::mutex mutex_;  // Guards the two below.
-  uint64_t count_ = 0;
+  uint64_t count_;
   std::set<uint64_t> open_;  // Counted from first_.
 };
 

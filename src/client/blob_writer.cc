@@ -43,6 +43,8 @@ Result<Extent> BlobWriter::Append(uint64_t offset, ByteView bytes, LeaseId lease
   request.set_id(stream.blob.bytes());
   request.set_lease(lease);
   request.set_grant(session_.grant());
+  // One node's worker dies with its mount, whose successor needs the bytes.
+  request.set_flush(session_.estate() != nullptr && !session_.in_cluster());
   for (size_t done = 0; done < bytes.size(); done += kMaxPayloadBytes) {
     request.set_offset(stream.length + done);
     rpc::Payload payload{.request =

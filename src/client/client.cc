@@ -43,25 +43,35 @@ pb::OpenLeaseRequest LeaseRequestFor(const Options& options) {
   return request;
 }
 
+Estate* EstateOf(const Options& options) {
+  return options.legacy != nullptr ? &options.legacy->estate() : nullptr;
+}
+
 }  // namespace
 
 ConnectedClient::ConnectedClient(rpc::Channel& master, rpc::Channel& worker,
                                  const pb::OpenLeaseReply& opened, const pb::WorkerStatus& cache,
                                  const Options& options)
-    : session_(master, LeaseRequestFor(options), opened, cache.id()),
-      metadata_(session_, opened.revision(), options.memory_bytes),
+    : session_(master, LeaseRequestFor(options), opened, cache.id(), EstateOf(options)),
+      metadata_(session_, opened.revision(), options.memory_bytes, opened.has_rules()),
       neighbours_(metadata_, worker),
-      services_{session_, metadata_, neighbours_, worker,
-                ReadAheadBytesFor(cache.capacity_bytes())},
+      services_{session_,  metadata_, neighbours_,
+                readings_, worker,    ReadAheadBytesFor(cache.capacity_bytes())},
+      files_(services_, options.legacy),
+      locks_(services_, files_, options.legacy),
       unlinks_(metadata_.Subscribe([this](const pb::Change& change) {
         if (change.kind() != pb::Change::UNLINKED && change.revision() != 0) return;
         files_.NoteUnlinked(change.ino());
         answer_owed_ = true;
       })),
+      enlistment_(options.legacy != nullptr
+                      ? options.legacy->Enlist([this] { return files_.CommitAll(); })
+                      : nullptr),
       renewer_("lease", [this] { return Renew(); }),
       follower_("changes", [this] { return Follow(); }),
       tender_("open-files", [this] {
         files_.Tend();
+        locks_.EndUnclaimed();
         return OpenFile::kCommitInterval / 2;
       }) {}
 
@@ -75,14 +85,15 @@ Duration ConnectedClient::Follow() {
 
 Duration ConnectedClient::Renew() {
   // In this order: every unlink up to `seen` has been noted by the time the held files are listed.
+  const bool resuming = session_.resuming();
   const Revision seen = metadata_.applied();
   const bool owed = answer_owed_.exchange(false);
   const std::vector<Ino> held = files_.Held();
-  const Status renewed = session_.Renew(seen, held);
+  const Status renewed = session_.Renew(seen, held, resuming);
   if (owed && metadata_.applied() != seen) answer_owed_ = true;
   // Space comes back only when the master hears that an unlinked file has been closed.
-  return renewed && held.empty() ? session_.ttl() / 5
-                                 : std::min<Duration>(session_.ttl() / 5, 250ms);
+  return renewed && held.empty() && !resuming ? session_.ttl() / 5
+                                              : std::min<Duration>(session_.ttl() / 5, 250ms);
 }
 
 Client::Subscription ConnectedClient::Subscribe(std::function<void(const Change&)> listener) {
@@ -155,8 +166,11 @@ LinkClient::ContentReader ConnectedClient::ReadContent(const pb::Content& conten
 Result<std::unique_ptr<LinkClient>> Connect(rpc::Channel& master, rpc::Channel& worker,
                                             const Options& options) {
   const pb::WorkerStatus cache = PCACHE_TRY(worker.Call(rpc::kWorkerStatus, {}));
-  const pb::OpenLeaseReply opened =
-      PCACHE_TRY(master.Call(rpc::kOpenLease, LeaseRequestFor(options)));
+  pb::OpenLeaseRequest request = LeaseRequestFor(options);
+  if (options.legacy != nullptr) {
+    for (const LeaseId lease : options.legacy->leases()) request.add_inherited(lease);
+  }
+  const pb::OpenLeaseReply opened = PCACHE_TRY(master.Call(rpc::kOpenLease, request));
   return std::make_unique<ConnectedClient>(master, worker, opened, cache, options);
 }
 

@@ -16,15 +16,18 @@ class Channel;
 namespace pcache::pb {
 class Backlog;
 class Content;
+class Limits;
 }  // namespace pcache::pb
 
 namespace pcache::client {
 
+class Legacy;
 class Publisher;
 
 struct Options {
   uint64_t memory_bytes = 64 * kMiB;  // For cached metadata.
   bool of_mount = false;              // A cluster's shutdown waits for it to end.
+  Legacy* legacy = nullptr;           // A mount's.
 };
 
 enum class Access : uint8_t { kRead, kReadWrite };
@@ -134,6 +137,8 @@ class Client {
   [[nodiscard]] virtual Result<pb::Backlog> GetBacklog(const NodeRef& node,
                                                        const BacklogQuery& query) = 0;
   [[nodiscard]] virtual Result<Space> GetSpace() = 0;
+  // The quotas and the read-only policy over any node. Free in a link that has none.
+  [[nodiscard]] virtual Result<pb::Limits> GetLimits(const NodeRef& node) = 0;
 
   // For jobs and reports, which work below the namespace.
   [[nodiscard]] virtual rpc::Channel& master() = 0;

@@ -2,9 +2,11 @@
 
 #include "base/periodic.h"
 #include "client/client.h"
+#include "client/legacy.h"
 #include "client/locks.h"
 #include "client/open_files.h"
 #include "client/publisher.h"
+#include "proto/rules.pb.h"
 
 namespace pcache::client {
 
@@ -76,6 +78,7 @@ class ConnectedClient final : public LinkClient {
   Status Refresh(const NodeRef& directory) override { return metadata_.Relist(directory); }
   Result<pb::Backlog> GetBacklog(const NodeRef& node, const BacklogQuery& query) override;
   Result<Space> GetSpace() override;
+  Result<pb::Limits> GetLimits(const NodeRef& node) override { return metadata_.GetLimits(node); }
   [[nodiscard]] bool IsSureOf(LeaseId lease) const override { return session_.IsSureOf(lease); }
 
   ContentReader ReadContent(const pb::Content& content) override;
@@ -98,15 +101,17 @@ class ConnectedClient final : public LinkClient {
   Session session_;
   Metadata metadata_;
   Neighbours neighbours_;
+  Readings readings_{session_};
   const Services services_;
-  OpenFiles files_{services_};
+  OpenFiles files_;
   Publisher publisher_{services_};
-  Locks locks_{services_, files_};
+  Locks locks_;
 
   // Set when a file is unlinked: the master is waiting to hear whether we have it open.
   std::atomic<bool> answer_owed_ = false;
   Instant news_sent_;  // The follower's own.
   Subscription unlinks_;
+  Subscription enlistment_;
   Periodic renewer_;
   Periodic follower_;
   Periodic tender_;

@@ -1,6 +1,7 @@
 #include "client/locks.h"
 
 #include "base/cancel.h"
+#include "base/written_blob.h"
 
 namespace pcache::client {
 namespace {
@@ -22,6 +23,36 @@ pb::LockRequest LockRequestFor(Ino ino, const FileLock& lock) {
 
 }  // namespace
 
+Locks::Locks(const Services& services, OpenFiles& files, const Legacy* legacy)
+    : services_(services), files_(files) {
+  if (legacy == nullptr) return;
+  for (const pb::LockNote& lock : legacy->locks()) {
+    if (LinkNumberOf(lock.lease()) != services.session.link().number()) continue;
+    const Holder holder{lock.ino(), lock.owner(), lock.flock()};
+    holders_[holder] = lock.lease();
+    NoteHolder(holder, lock.lease());
+    inherited_.push_back(holder);
+  }
+}
+
+void Locks::EndUnclaimed() {
+  if (services_.session.resuming()) return;
+  std::erase_if(inherited_, [this](const Holder& holder) {
+    const auto& [ino, owner, flock] = holder;
+    return files_.Find(ino) != nullptr || Unlock(ino, {.flock = flock, .owner = owner}).has_value();
+  });
+}
+
+void Locks::NoteHolder(const Holder& holder, LeaseId lease) {
+  pb::LockNote note;
+  note.set_lease(lease);
+  note.set_ino(std::get<0>(holder));
+  note.set_owner(std::get<1>(holder));
+  note.set_flock(std::get<2>(holder));
+  notes_.try_emplace(holder, services_.session.estate(), Estate::Kind::kLock)
+      .first->second.Write(note);
+}
+
 pb::LockRequest Locks::RequestToTake(Ino ino, const FileLock& lock) {
   pb::LockRequest request = LockRequestFor(ino, lock);
   if (const auto file = files_.Find(ino)) *request.mutable_node() = ToWire(file->ref());
@@ -35,17 +66,19 @@ Status Locks::Set(Ino ino, const FileLock& lock, bool wait) {
   const pb::LockRequest request = RequestToTake(ino, lock);
   const Holder holder{ino, lock.owner, lock.flock};
   for (Duration pause = 100us;; pause = std::min(2 * pause, kLongestLockPause)) {
+    const LeaseId lease = services_.session.lease();
     bool held = false;
     {
       const std::scoped_lock guard(mutex_);
       held = holders_.try_emplace(holder).first->second != 0;
+      if (!held) NoteHolder(holder, lease);
     }
-    const LeaseId lease = services_.session.lease();
     if (!PCACHE_TRY(services_.session.Send(rpc::kLock, request)).has_conflict()) {
       if (lease != services_.session.lease()) continue;  // It may have gone to either.
       {
         const std::scoped_lock guard(mutex_);
         holders_[holder] = lease;
+        NoteHolder(holder, lease);
         TellFile(ino);
       }
       return services_.metadata.CatchUp();
@@ -75,6 +108,7 @@ Status Locks::Unlock(Ino ino, const FileLock& lock) {
       services_.session.Send(rpc::kLock, LockRequestFor(ino, lock));
   const std::scoped_lock guard(mutex_);
   if (!unlocked) holders_.try_emplace(holder, lease);
+  if (!holders_.contains(holder)) notes_.erase(holder);
   TellFile(ino);
   return unlocked ? committed : std::unexpected(unlocked.error());
 }

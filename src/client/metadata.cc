@@ -1,6 +1,8 @@
 #include "client/metadata.h"
 
 #include "base/cancel.h"
+#include "base/trace.h"
+#include "rpc/care_methods.h"
 
 namespace pcache::client {
 namespace {
@@ -24,6 +26,7 @@ Status Metadata::CatchUpTo(Revision revision) {
 }
 
 Status Metadata::CatchUp() {
+  const InHop hop(Hop::kMaster);
   std::unique_lock lock(rounds_mutex_);
   // A round that is under way may have begun before the change that this caller must see.
   const uint64_t needed = rounds_begun_ + 1;
@@ -66,6 +69,8 @@ void Metadata::Apply(const pb::WatchReply& reply) {
   }
   // Another thread may have fetched and applied the same changes meanwhile.
   const Revision known = applied_;
+  if (reply.has_has_rules() && (reply.reset() || reply.through() > known))
+    has_rules_ = reply.has_rules();
   for (const pb::Change& change : reply.changes()) {
     if (change.revision() > known && change.kind() != pb::Change::QUEUED) cache_.Outdate(change);
   }
@@ -135,6 +140,10 @@ Result<Metadata::Page> Metadata::ReadDirectory(const NodeRef& directory, std::st
 Status Metadata::Relist(const NodeRef& directory) {
   PCACHE_TRY(session_.master().Call(rpc::kRefresh, ToWire(directory)));
   return CatchUp();
+}
+
+Result<pb::Limits> Metadata::GetLimits(const NodeRef& node) {
+  return has_rules_ ? session_.master().Call(rpc::kGetLimits, ToWire(node)) : pb::Limits();
 }
 
 Result<Snapshot> Metadata::Accept(Result<pb::NodeReply> reply) {

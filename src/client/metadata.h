@@ -7,6 +7,7 @@
 
 #include "client/metadata_cache.h"
 #include "client/session.h"
+#include "proto/rules.pb.h"
 
 namespace pcache::client {
 
@@ -26,8 +27,8 @@ class Metadata {
     bool more = false;
   };
 
-  Metadata(Session& session, Revision revision, uint64_t memory_bytes)
-      : session_(session), cache_(memory_bytes), applied_(revision) {}
+  Metadata(Session& session, Revision revision, uint64_t memory_bytes, bool has_rules)
+      : session_(session), cache_(memory_bytes), applied_(revision), has_rules_(has_rules) {}
 
   // Applies every change so far.
   [[nodiscard]] Status CatchUp();
@@ -50,6 +51,8 @@ class Metadata {
   [[nodiscard]] Result<Page> ReadDirectory(const NodeRef& directory, std::string_view after,
                                            bool with_state = false);
   [[nodiscard]] Status Relist(const NodeRef& directory);
+  [[nodiscard]] bool has_rules() const { return has_rules_; }
+  [[nodiscard]] Result<pb::Limits> GetLimits(const NodeRef& node);
 
   // Takes in the master's answer to a change of ours, so that later calls see that change.
   [[nodiscard]] Result<Snapshot> Accept(Result<pb::NodeReply> reply);
@@ -63,6 +66,7 @@ class Metadata {
   Session& session_;
   MetadataCache cache_;
   std::atomic<Revision> applied_;
+  std::atomic<bool> has_rules_;
   std::atomic<Instant> unanswered_since_ = Instant::max();
 
   std::mutex rounds_mutex_;  // Guards the three below, which let callers share a catch-up.

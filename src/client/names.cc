@@ -122,7 +122,7 @@ Result<Node> ConnectedClient::CreateNode(const NodeRef& directory, std::string_v
   traits.set_gid(node.gid);
   traits.set_rdev(node.rdev);
   traits.set_link_target(node.link_target);
-  const Snapshot created = PCACHE_TRY(metadata_.Accept(session_.Send(rpc::kCreate, request)));
+  const Snapshot created = PCACHE_TRY(metadata_.Accept(session_.SendOnce(rpc::kCreate, request)));
   return ToNode({0, directory.ino, std::string(name)}, created);
 }
 
@@ -146,7 +146,7 @@ Result<Node> ConnectedClient::HardLink(const NodeRef& node, const NodeRef& direc
   *request.mutable_node() = ToWire(node);
   *request.mutable_directory() = ToWire(directory);
   request.set_name(std::string(name));
-  const Snapshot linked = PCACHE_TRY(metadata_.Accept(session_.Send(rpc::kHardLink, request)));
+  const Snapshot linked = PCACHE_TRY(metadata_.Accept(session_.SendOnce(rpc::kHardLink, request)));
   return ToNode({0, directory.ino, std::string(name)}, linked);
 }
 
@@ -155,7 +155,7 @@ Status ConnectedClient::Remove(const NodeRef& directory, std::string_view name, 
   *request.mutable_directory() = ToWire(directory);
   request.set_name(std::string(name));
   request.set_is_directory(is_directory);
-  const Result<pb::NodeReply> removed = session_.Send(rpc::kRemove, request);
+  const Result<pb::NodeReply> removed = session_.SendOnce(rpc::kRemove, request);
   PCACHE_TRY(removed ? metadata_.CatchUpTo(removed->revision()) : CatchUp());
   return removed ? Status() : std::unexpected(removed.error());
 }
@@ -164,14 +164,17 @@ Status ConnectedClient::Rename(const NodeRef& from_directory, std::string_view f
                                const NodeRef& to_directory, std::string_view to_name,
                                bool no_replace) {
   // What was written before a rename must not arrive after it.
-  PCACHE_TRY(files_.Commit(PCACHE_TRY(metadata_.Lookup(from_directory, from_name)).node->ino()));
+  // A missing name is the master's to report, since this may be a repeat.
+  if (const auto found = metadata_.Lookup(from_directory, from_name); !Is(found, Code::kNotFound)) {
+    PCACHE_TRY(files_.Commit(PCACHE_TRY(found).node->ino()));
+  }
   pb::RenameRequest request;
   *request.mutable_from_directory() = ToWire(from_directory);
   request.set_from_name(std::string(from_name));
   *request.mutable_to_directory() = ToWire(to_directory);
   request.set_to_name(std::string(to_name));
   request.set_no_replace(no_replace);
-  const Snapshot moved = PCACHE_TRY(metadata_.Accept(session_.Send(rpc::kRename, request)));
+  const Snapshot moved = PCACHE_TRY(metadata_.Accept(session_.SendOnce(rpc::kRename, request)));
   if (const auto file = files_.Find(moved->ino())) file->Adopt(moved);
   return {};
 }
@@ -229,7 +232,7 @@ Status ConnectedClient::ChangeXattr(const NodeRef& node, std::string_view name,
   request.mutable_xattr()->set_name(std::string(name));
   request.mutable_xattr()->set_value(std::string(value));
   request.set_xattr_mode(mode);
-  PCACHE_TRY(metadata_.Accept(session_.Send(rpc::kSetAttr, request)));
+  PCACHE_TRY(metadata_.Accept(session_.SendOnce(rpc::kSetAttr, request)));
   return {};
 }
 

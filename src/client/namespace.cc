@@ -10,6 +10,7 @@
 #include "client/residency.h"
 #include "client/router/router.h"
 #include "proto/master.pb.h"
+#include "proto/rules.pb.h"
 
 namespace pcache::client {
 namespace {
@@ -38,7 +39,9 @@ class Namespace final : public Client {
       : view_(view),
         workers_(NewRouter(view, options.home, options.buffer_bytes)),
         links_(view, *workers_,
-               {.memory_bytes = options.memory_bytes, .of_mount = options.of_mount}),
+               {.memory_bytes = options.memory_bytes,
+                .of_mount = options.of_mount,
+                .legacy = options.legacy}),
         follows_root_(options.root == "/" && !options.of_mount) {}
 
   Status Enter(const std::string& path) {
@@ -261,6 +264,9 @@ class Namespace final : public Client {
   }
 
   Result<Space> GetSpace() override { return MeasureSpace(*workers_); }
+  Result<pb::Limits> GetLimits(const NodeRef& node) override {
+    return node.link == 0 ? pb::Limits() : PCACHE_TRY(At(node))->GetLimits(node);
+  }
   rpc::Channel& master() override { return view_.master(); }
   rpc::Channel& worker() override { return *workers_; }
 

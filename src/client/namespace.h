@@ -14,6 +14,7 @@ struct NamespaceOptions {
   uint64_t memory_bytes = 64 * kMiB;  // For cached metadata.
   uint64_t buffer_bytes = 64 * kMiB;  // For writes on their way to other nodes.
   bool of_mount = false;              // A shutdown waits for it to end.
+  Legacy* legacy = nullptr;           // A mount's.
 };
 
 // A client of a whole cluster. Its links appear at their paths, as they come and go, under

@@ -19,6 +19,7 @@ OpenFile::OpenFile(const Services& services, NodeRef ref, Snapshot node)
     : services_(services),
       ino_(ref.ino),
       blobs_(services.session, services.worker),
+      notes_(services.session.estate()),
       ref_(std::move(ref)),
       node_(std::move(node)),
       checked_(node_->revision) {
@@ -121,7 +122,8 @@ Result<size_t> OpenFile::Read(Reader& reader, uint64_t offset, ByteBuffer out) {
 
     const Result<bool> missed = reader.Read(plan, out.first(range.length));
     if (missed) {
-      if (*missed && small && plan.first) services_.neighbours.NoteMiss(ref());
+      if (*missed && plan.first) services_.readings.NoteMiss(ref());
+      if (*missed && plan.first && small) services_.neighbours.NoteMiss(ref());
       return range.length;
     }
     const Code code = missed.error().code;

@@ -6,8 +6,10 @@
 #include <set>
 
 #include "client/blob_writer.h"
+#include "client/changes.h"
 #include "client/file.h"
 #include "client/reader.h"
+#include "client/resumption.h"
 #include "client/services.h"
 
 namespace pcache::client {
@@ -34,6 +36,9 @@ class OpenFile {
   OpenFile(const Services& services, NodeRef ref, Snapshot node);
 
   [[nodiscard]] Ino ino() const { return ino_; }
+
+  // Before any other use.
+  void Inherit(const Inheritance& earlier);
 
   // Takes in a newer description. False if it is of an object that replaced this one outside.
   bool Adopt(const Snapshot& node);
@@ -69,23 +74,15 @@ class OpenFile {
   void NoteLocks(LeaseId lease) { locked_under_ = lease; }
 
  private:
-  // In the order that the master applies them.
-  struct Changes {
-    std::optional<uint64_t> truncate;
-    ExtentMap extents;  // One without a blob is a hole.
-    uint64_t min_size = 0;
-    int64_t mtime_ns = 0;
-    LeaseId lease = 0;
-    Instant began;
-  };
-
   // These need mutex_.
   bool AdoptLocked(const Snapshot& node);
   void Rebuild();
   Changes& BeginChange();
+  [[nodiscard]] pb::WriterNote Standing() const;
 
   // These need write_mutex_.
   Status Store(uint64_t offset, ByteView bytes);
+  Status CheckQuota(uint64_t end);
   Status MakeRoomForExtents();
   Status PrepareChange(const Opening& by);
   Status SettleEarlierChanges();
@@ -101,9 +98,11 @@ class OpenFile {
   const Services& services_;
   const Ino ino_;
 
-  // Held across a whole write or commit, and taken before mutex_. Guards the next six.
+  // Held across a whole write or commit, and taken before mutex_. Guards the next eight.
   std::mutex write_mutex_;
   BlobWriter blobs_;
+  ChangeNotes notes_;
+  uint64_t allowed_size_ = 0;    // By its quotas, when they were last asked about.
   LeaseId lease_ = 0;            // For the change that is being made.
   bool awaiting_close_ = false;  // The master thinks that more is coming.
   std::set<BlobId> unclosed_;    // Committed since the last close or sync.

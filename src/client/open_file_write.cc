@@ -1,5 +1,6 @@
 #include "base/limits.h"
 #include "base/log.h"
+#include "base/size_text.h"
 #include "client/compaction.h"
 #include "client/open_file.h"
 #include "client/write_through.h"
@@ -28,6 +29,26 @@ Status CheckFileSize(uint64_t offset, uint64_t length) {
 
 }  // namespace
 
+void OpenFile::Inherit(const Inheritance& earlier) {
+  const std::scoped_lock lock(write_mutex_, mutex_);
+  if (earlier.loss) losses_ = {1, *earlier.loss};
+  writing_since_ = earlier.writing_since;
+  locked_under_ = earlier.locked_under;
+  if (writing_since_ != 0) unclosed_ = rpc::DirtyBlobs(node_->inode.content());
+  notes_.End(Standing());
+}
+
+pb::WriterNote OpenFile::Standing() const {
+  pb::WriterNote writer;
+  if (!notes_) return writer;
+  writer.set_lease(changes_ ? changes_->lease : services_.session.lease());
+  *writer.mutable_node() = ToWire(ref_);
+  writer.set_base(node_->inode.content().base().id());
+  writer.set_writing_since(writing_since_);
+  writer.set_lost(losses_.first != 0);
+  return writer;
+}
+
 void OpenFile::AddWriter(bool created) {
   const std::scoped_lock lock(write_mutex_, mutex_);
   ++writers_;
@@ -47,9 +68,11 @@ void OpenFile::RemoveWriter() {
   blobs_.SealRetired();
 }
 
-OpenFile::Changes& OpenFile::BeginChange() {
+Changes& OpenFile::BeginChange() {
   if (writing_since_ == 0) writing_since_ = node_->revision;
-  if (!changes_) changes_ = Changes{.lease = lease_, .began = Now()};
+  if (changes_) return *changes_;
+  changes_ = Changes{.lease = lease_, .began = Now()};
+  if (notes_) notes_.Begin(Standing());
   return *changes_;
 }
 
@@ -58,6 +81,7 @@ Status OpenFile::Write(const Opening& by, uint64_t offset, ByteView bytes) {
   PCACHE_TRY(CheckFileSize(offset, bytes.size()));
   const std::scoped_lock writing(write_mutex_);
   PCACHE_TRY(PrepareChange(by));
+  PCACHE_TRY(CheckQuota(offset + bytes.size()));
   PCACHE_TRY(MakeRoomForExtents());
   PCACHE_TRY(Store(offset, bytes));
   std::unique_lock lock(mutex_);
@@ -73,12 +97,24 @@ Status OpenFile::Write(const Opening& by, uint64_t offset, ByteView bytes) {
 Status OpenFile::Store(uint64_t offset, ByteView bytes) {
   const Extent extent = PCACHE_TRY(blobs_.Append(offset, bytes, lease_));
   const std::scoped_lock lock(mutex_);
-  Changes& changes = BeginChange();
-  changes.extents.Overlay(extent);
-  changes.min_size = std::max(changes.min_size, extent.end());
+  BeginChange().Overlay(extent);
+  notes_.Overlay(extent);
   extents_.Overlay(extent);
   size_ = std::max(size_, extent.end());
   return {};
+}
+
+// A write is refused now or never: refusing its commit would lose what had been accepted.
+Status OpenFile::CheckQuota(uint64_t end) {
+  if (end <= allowed_size_ || !services_.metadata.has_rules() || end <= attributes().size)
+    return {};
+  const pb::Limits limits = PCACHE_TRY(services_.metadata.GetLimits(ref()));
+  const uint64_t room = limits.max_bytes() - std::min(limits.max_bytes(), limits.used_bytes());
+  allowed_size_ =
+      limits.max_bytes() == 0 ? kMaxFileBytes : limits.size() + std::min(room, kMaxFileBytes);
+  if (end <= allowed_size_) return {};
+  return Fail(Code::kQuota, "'{}' would pass a quota of {}; see 'pcache quota ls'", ref().name,
+              FormatSize(limits.max_bytes()));
 }
 
 Status OpenFile::MakeRoomForExtents() {
@@ -108,14 +144,15 @@ Status OpenFile::Resize(const Opening& by, uint64_t size, bool may_shrink) {
   PCACHE_TRY(Revalidate());
   const std::scoped_lock writing(write_mutex_);
   PCACHE_TRY(PrepareChange(by));
+  PCACHE_TRY(CheckQuota(size));
   const std::scoped_lock lock(mutex_);
   if (!may_shrink && size <= size_) return {};
   Changes& changes = BeginChange();
   changes.mtime_ns = SystemClock().NowNs();
-  changes.min_size = size_ = size;
+  changes.Resize(size, may_shrink);
+  notes_.Resize(size, may_shrink);
+  size_ = size;
   if (!may_shrink) return {};
-  changes.truncate = std::min(size, changes.truncate.value_or(size));
-  changes.extents.Truncate(size);
   extents_.Truncate(size);
   if (size == 0) blobs_.RetireAll();
   return {};
@@ -129,8 +166,9 @@ Status OpenFile::PunchHole(const Opening& by, ByteRange range) {
   const std::scoped_lock lock(mutex_);
   Changes& changes = BeginChange();
   changes.mtime_ns = SystemClock().NowNs();
-  changes.extents.Overlay(
-      {.offset = range.offset, .length = range.length, .blob_offset = range.offset});
+  const Extent hole{.offset = range.offset, .length = range.length, .blob_offset = range.offset};
+  changes.Overlay(hole);
+  notes_.Overlay(hole);
   extents_.Erase(range);
   return {};
 }
@@ -193,13 +231,7 @@ Status OpenFile::CommitLocked(Commit level) {
     *request.mutable_node() = ToWire(ref_);
     request.set_base(node_->inode.content().base().id());
   }
-  if (changes_) {
-    if (changes_->truncate) request.set_truncate(*changes_->truncate);
-    request.set_min_size(changes_->min_size);
-    request.set_mtime_ns(changes_->mtime_ns);
-    for (const Extent& extent : changes_->extents.All())
-      *request.add_extents() = rpc::ToWire(extent);
-  }
+  if (changes_) changes_->AddTo(request);
   request.set_writing_since(writing_since_);
   request.set_durable(durable);
   request.set_closed(closing);
@@ -207,6 +239,7 @@ Status OpenFile::CommitLocked(Commit level) {
                      (short_of_copies_ || services_.session.write_through()));
   if (changes_) {
     *request.mutable_caller() = services_.session.Reserve(changes_->lease);
+    notes_.Sending(request.caller());
     unsettled_ = std::move(request);
     return SendUnsettled();
   }
@@ -273,12 +306,14 @@ Status OpenFile::SendUnsettled() {
       services_.metadata.Accept(services_.session.SendReserved(rpc::kCommitWrites, *unsettled_));
   if (!node && !IsRefusal(node.error().code)) return std::unexpected(node.error());
   const pb::CommitWritesRequest request = *std::exchange(unsettled_, std::nullopt);
-  services_.session.Free(request.caller(), node.has_value());
   if (!node) {
+    services_.session.Free(request.caller(), false);
     Lose(node.error());
     return std::unexpected(node.error());
   }
+  // In this order: while the notes have its id, nothing else may take that slot.
   NoteCommitted(*node, request);
+  services_.session.Free(request.caller(), true);
   return {};
 }
 
@@ -292,7 +327,9 @@ void OpenFile::NoteCommitted(const Snapshot& node, const pb::CommitWritesRequest
     AdoptLocked(node);
     Rebuild();
     blobs_.RetireWasteful(extents_);
+    notes_.End(Standing());
   }
+  allowed_size_ = 0;
   blobs_.SealRetired();
 }
 
@@ -303,8 +340,9 @@ void OpenFile::Lose(const Error& cause) {
     losses_ = {losses_.first + 1, Wrap(cause, "earlier writes were lost").error()};
     changes_.reset();
     Rebuild();
+    writing_since_ = 0;
+    notes_.End(Standing());
   }
-  writing_since_ = 0;
   blobs_.RetireAll();
   if (!unsettled_) return;
   services_.session.Free(unsettled_->caller(), false);
@@ -314,7 +352,9 @@ void OpenFile::Lose(const Error& cause) {
 
 OpenFile::Opening OpenFile::NewOpening() const {
   const std::scoped_lock lock(mutex_);
-  return {losses_.first, services_.session.lease()};
+  if (!services_.session.resuming()) return {losses_.first, services_.session.lease()};
+  // The handle is older than this process, and than whatever was lost with the last.
+  return {0, locked_under_ != 0 ? locked_under_.load() : services_.session.lease()};
 }
 
 Status OpenFile::CheckNoLoss(const Opening& since) const {

@@ -84,9 +84,19 @@ class Handle final : public File {
 
 }  // namespace
 
+OpenFiles::OpenFiles(const Services& services, const Legacy* legacy) : services_(services) {
+  if (legacy != nullptr && services.session.resuming()) inherited_ = Resume(services, *legacy);
+}
+
 Result<std::unique_ptr<File>> OpenFiles::Open(const NodeRef& ref, Access access, bool created) {
   if (access == Access::kReadWrite && services_.session.read_only()) {
     return Fail(Code::kReadOnly, "the link is read-only");
+  }
+  const bool again = services_.session.resuming();
+  if (access == Access::kReadWrite && !created && !again &&
+      PCACHE_TRY(services_.metadata.GetLimits(ref)).read_only()) {
+    return Fail(Code::kReadOnly, "'{}' is in a read-only directory; see 'pcache policy ls'",
+                ref.name);
   }
   {
     // Counted before it is looked at, so that an unlink either finds it open or is seen by Load.
@@ -98,7 +108,7 @@ Result<std::unique_ptr<File>> OpenFiles::Open(const NodeRef& ref, Access access,
     Release(ref.ino);
     return std::unexpected(std::move(file).error());
   }
-  return std::make_unique<Handle>(*this, services_, std::move(*file), access, created);
+  return std::make_unique<Handle>(*this, services_, std::move(*file), access, created || again);
 }
 
 Result<std::shared_ptr<OpenFile>> OpenFiles::Load(const NodeRef& ref) {
@@ -111,10 +121,18 @@ Result<std::shared_ptr<OpenFile>> OpenFiles::Load(const NodeRef& ref) {
   const std::scoped_lock lock(mutex_);
   Slot& slot = slots_.at(ref.ino);
   if (slot.file && slot.file->Adopt(node)) return slot.file;
-  if (node->inode.names().empty()) return Fail(Code::kStale, "'{}' was removed", ref.name);
+  const bool again = services_.session.resuming();
+  const bool nameless = node->inode.names().empty();
+  if (nameless && !again) return Fail(Code::kStale, "'{}' was removed", ref.name);
+  slot.unlinked |= nameless;
   if (slot.file) displaced_.push_back(slot.file);
-  return slot.file = std::make_shared<OpenFile>(
-             services_, NodeRef{ref.ino, node->parent(), node->inode.names(0).name()}, node);
+  slot.file = std::make_shared<OpenFile>(
+      services_, nameless ? ref : NodeRef{ref.ino, node->parent(), node->inode.names(0).name()},
+      node);
+  if (const auto found = inherited_.find(ref.ino); again && found != inherited_.end()) {
+    slot.file->Inherit(found->second);
+  }
+  return slot.file;
 }
 
 void OpenFiles::Release(Ino ino) {

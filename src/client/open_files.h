@@ -6,13 +6,15 @@
 
 #include "client/client.h"
 #include "client/open_file.h"
+#include "client/resumption.h"
 
 namespace pcache::client {
 
 // The files that a client has open, by inode. Thread-safe.
 class OpenFiles {
  public:
-  explicit OpenFiles(const Services& services) : services_(services) {}
+  // `legacy` may be null.
+  OpenFiles(const Services& services, const Legacy* legacy);
 
   [[nodiscard]] Result<std::unique_ptr<File>> Open(const NodeRef& ref, Access access, bool created);
 
@@ -46,6 +48,7 @@ class OpenFiles {
   std::vector<std::shared_ptr<OpenFile>> All();
 
   const Services& services_;
+  std::unordered_map<Ino, Inheritance> inherited_;
   std::mutex mutex_;  // Guards the two below; taken before a file's own mutex.
   std::unordered_map<Ino, Slot> slots_;
   // Those whose object was replaced outside. They may still have changes to commit.

@@ -16,6 +16,7 @@ class ExtentSurvey {
   struct Found {
     uint64_t cached_bytes = 0;
     bool pinned = false;
+    uint32_t used_at = 0;
   };
 
   void Add(const Extent& extent, const pb::Content& content) {
@@ -40,6 +41,7 @@ class ExtentSurvey {
       for (int place = 0; place < (twofold ? 2 : 1); ++place, ++state) {
         found.cached_bytes = std::max(found.cached_bytes, state->cached_bytes());
         found.pinned |= state->pinned();
+        found.used_at = std::max(found.used_at, state->used_at());
       }
     }
     return answers;
@@ -87,6 +89,7 @@ Result<std::vector<Residency>> MeasureResidency(rpc::Channel& worker,
       residency.data_bytes += extent.length();
       residency.dirty_bytes += extent.dirty() ? extent.length() : 0;
       residency.cached_bytes += found->cached_bytes;
+      residency.used_at = std::max(residency.used_at, found->used_at);
       residency.pinned |= (found++)->pinned;
     }
   }

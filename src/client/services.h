@@ -2,6 +2,7 @@
 
 #include "client/metadata.h"
 #include "client/neighbours.h"
+#include "client/readings.h"
 #include "client/session.h"
 
 namespace pcache::client {
@@ -11,6 +12,7 @@ struct Services {
   Session& session;
   Metadata& metadata;
   Neighbours& neighbours;
+  Readings& readings;
   rpc::Channel& worker;
   uint64_t max_ahead_bytes = 0;
 };

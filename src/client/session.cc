@@ -1,6 +1,7 @@
 #include "client/session.h"
 
 #include "base/log.h"
+#include "proto/estate.pb.h"
 
 namespace pcache::client {
 namespace {
@@ -9,30 +10,45 @@ constexpr int kSendAttempts = 3;
 constexpr Duration kQuickFailure = 200ms;
 // Each is a write in the renewal's transaction.
 constexpr int kMaxFencesPerRenewal = 32;
+// So that a successor's requests come after all of its predecessor's.
+constexpr int kSequenceBitsPerGeneration = 44;
 
 }  // namespace
 
 Session::Session(rpc::Channel& master, pb::OpenLeaseRequest request,
-                 const pb::OpenLeaseReply& opened, WorkerId home)
+                 const pb::OpenLeaseReply& opened, WorkerId home, Estate* estate)
     : master_(master),
       request_(std::move(request)),
       link_(opened.link()),
       ttl_(opened.ttl_ns()),
-      blobs_(home),
-      lease_(opened.lease()) {
+      estate_(estate),
+      blobs_(home, opened.blobs()),
+      lease_(opened.lease()),
+      note_(estate, Estate::Kind::kLease),
+      sequence_(estate != nullptr ? uint64_t{estate->generation()} << kSequenceBitsPerGeneration
+                                  : 0) {
+  NoteLease();
   Adopt(link_, opened.grant(), Now());
 }
 
 Session::~Session() {
+  if (resuming()) return;  // The next daemon may do better.
   pb::Caller caller;
   caller.set_lease(lease());
   // If the master cannot be told, the lease runs out by itself.
   std::ignore = master_.Call(rpc::kCloseLease, caller);
 }
 
+void Session::NoteLease() {
+  pb::LeaseNote note;
+  note.set_lease(lease());
+  note_.Write(note);
+}
+
 void Session::Adopt(const pb::Link& link, const std::string& grant, Instant asked) {
   read_only_ = link.read_only();
   write_through_ = link.write_through();
+  auto_warm_ = link.auto_warm();
   grant_ = grant;
   // The master counts from when it heard us, and by another clock.
   sure_until_ = std::max(sure_until_, asked + (ttl_ * 4 / 5));
@@ -48,8 +64,9 @@ bool Session::IsSureOf(LeaseId lease) const {
   return lease == lease_ && Now() < sure_until_;
 }
 
-Status Session::Renew(Revision seen, const std::vector<Ino>& held) {
+Status Session::Renew(Revision seen, const std::vector<Ino>& held, bool resuming) {
   pb::RenewLeaseRequest request;
+  request.set_resuming(resuming);
   request.set_lease(lease());
   request.set_seen_revision(seen);
   request.mutable_held()->Add(held.begin(), held.end());
@@ -75,7 +92,7 @@ Status Session::Renew(Revision seen, const std::vector<Ino>& held) {
   lock.lock();
   if (request.lease() != lease_) return {};
   Adopt(reply.link(), reply.grant(), asked);
-  if (request.has_blobs()) reported_ = finished;
+  if (request.has_blobs() && !resuming) reported_ = finished;
   for (const pb::Caller& fence : request.fences()) {
     const auto found = fences_.find(fence.slot());
     if (found != fences_.end() && found->second == fence.sequence()) fences_.erase(found);
@@ -92,6 +109,7 @@ Status Session::Replace(LeaseId ended) {
   const std::scoped_lock lock(mutex_);
   Adopt(opened.link(), opened.grant(), asked);
   lease_ = opened.lease();
+  NoteLease();
   return {};
 }
 
@@ -110,6 +128,11 @@ void Session::Free(const pb::Caller& caller, bool succeeded) {
   const std::scoped_lock lock(mutex_);
   if (!succeeded) fences_[caller.slot()] = ++sequence_;
   free_slots_.push_back(caller.slot());
+}
+
+void Session::Fence(uint32_t slot) {
+  const std::scoped_lock lock(mutex_);
+  fences_[slot] = ++sequence_;
 }
 
 Status Session::Invoke(uint32_t method, const rpc::Message& request, rpc::Message& reply) {

@@ -125,6 +125,7 @@ struct Residency {
   uint64_t cached_bytes = 0;
   uint64_t dirty_bytes = 0;
   bool pinned = false;
+  uint32_t used_at = 0;  // When any of it was last fetched, written or read, in seconds since 1970.
 };
 
 struct Space {

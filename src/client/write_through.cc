@@ -1,6 +1,7 @@
 #include "client/write_through.h"
 
 #include "base/cancel.h"
+#include "base/trace.h"
 #include "client/snapshot.h"
 
 namespace pcache::client {
@@ -17,6 +18,7 @@ Result<bool> AwaitPersisted(Session& session, const NodeRef& node, bool is_direc
   request.set_bytes_only(true);
   // A file's commit has hurried it already, and should not hurry its neighbours.
   request.set_hurry(is_directory);
+  const InHop hop(Hop::kOrigin);
   Instant last_healthy = Now();
   Instant last_asked = Now();
   for (Duration pause = 1ms;; pause = std::min<Duration>(pause + (pause / 4), 50ms)) {

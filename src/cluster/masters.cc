@@ -4,6 +4,7 @@
 
 #include "base/cancel.h"
 #include "base/hash.h"
+#include "base/trace.h"
 #include "rpc/cluster_methods.h"
 
 namespace pcache::cluster {
@@ -65,6 +66,7 @@ Masters::Members Masters::InOrderFor(LinkId link) {
 
 Status Masters::Invoke(uint32_t method, const rpc::Message& request, rpc::Message& reply,
                        rpc::Payload& payload) {
+  const InHop hop(Hop::kMaster);
   const Instant began = Now();
   for (Duration pause = kFirstRoundPause;; pause = std::min(2 * pause, kLongestRoundPause)) {
     std::string causes;

@@ -7,6 +7,7 @@
 #include "base/cancel.h"
 #include "base/periodic.h"
 #include "base/thread_pool.h"
+#include "base/trace.h"
 #include "cluster/masters.h"
 #include "rpc/cluster_methods.h"
 
@@ -29,6 +30,7 @@ class WorkerChannel final : public rpc::Channel {
       channel = channel_;
     }
     if (!channel) return Fail(Code::kUnreachable, "worker {} has left", FormatWorkerId(id_));
+    const InHop hop(home ? Hop::kWorker : Hop::kPeer);
     Status called = channel->Invoke(method, request, reply, payload);
     if (called || Is(called, Code::kUnreachable)) suspect = !called;
     return called;
@@ -52,6 +54,7 @@ class WorkerChannel final : public rpc::Channel {
     suspect = false;
   }
 
+  std::atomic<bool> home = false;
   std::atomic<bool> suspect = false;
   std::atomic<bool> being_probed = false;
 
@@ -93,7 +96,9 @@ class PolledView final : public View {
     return map();
   }
 
-  rpc::Channel& worker(WorkerId id) override {
+  void NoteHome(WorkerId id) override { worker(id).home = true; }
+
+  WorkerChannel& worker(WorkerId id) override {
     const std::scoped_lock lock(mutex_);
     const auto [found, added] = workers_.try_emplace(id, id);
     if (added) found->second.Follow(map_->FindWorker(id), machine_, dial_);

@@ -41,6 +41,8 @@ class View {
   // Follows the worker's changes of address, and is good for as long as the view. Calls to a worker
   // that is not on the map fail with kUnreachable.
   [[nodiscard]] virtual rpc::Channel& worker(WorkerId id) = 0;
+  // Traces count the time of any other worker as a peer's.
+  virtual void NoteHome(WorkerId /*id*/) {}
   // Whether the worker failed to answer us and has not answered since. It is probed in the
   // background, so try it only when there is nobody else.
   [[nodiscard]] virtual bool IsSuspect(WorkerId id) const = 0;

@@ -36,6 +36,9 @@ std::optional<StateKind> KindOfState(std::string_view state) {
 }
 
 std::string SocketPath(std::string_view state) { return ChildPath(state, "control.sock"); }
+std::string SupervisorSocketPath(std::string_view state) {
+  return ChildPath(state, "supervisor.sock");
+}
 std::string LogPath(std::string_view state) { return ChildPath(state, "pcache.log"); }
 std::string StorePath(std::string_view state) { return ChildPath(state, "store"); }
 std::string DefaultCachePath(std::string_view state) { return ChildPath(state, "cache"); }

@@ -10,6 +10,7 @@
 #include "connect/state_layout.h"
 #include "rpc/daemon_methods.h"
 #include "rpc/socket.h"
+#include "rpc/unix_socket.h"
 
 namespace pcache::connect {
 namespace {
@@ -225,11 +226,20 @@ Result<Target> TargetOfServer(const std::string& state) {
 
 Result<std::shared_ptr<rpc::Channel>> ConnectDaemon(const MountEntry& mount) {
   const CancelScope impatience([deadline = Now() + kGreetingTimeout] { return Now() > deadline; });
-  auto channel = rpc::Connect(SocketPath(mount.state));
-  if (!channel) return Unreachable(mount, channel.error());
-  const auto greeted = (*channel)->Call(rpc::kDaemonStatus, {});
-  if (!greeted) return Unreachable(mount, greeted.error());
-  return channel;
+  const auto greet = [&]() -> Result<std::shared_ptr<rpc::Channel>> {
+    auto channel = PCACHE_TRY(rpc::Connect(SocketPath(mount.state)));
+    PCACHE_TRY(channel->Call(rpc::kDaemonStatus, {}));
+    return channel;
+  };
+  while (true) {
+    auto channel = greet();
+    if (channel) return channel;
+    // A supervisor has another daemon on its way.
+    if (!Is(channel, Code::kUnreachable) || !rpc::ConnectUnix(SupervisorSocketPath(mount.state)) ||
+        !SleepFor(100ms)) {
+      return Unreachable(mount, channel.error());
+    }
+  }
 }
 
 }  // namespace pcache::connect

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "base/estate.h"
 #include "client/client.h"
 
 namespace pcache::fuse {
@@ -17,6 +18,10 @@ struct Options {
   // Never reads the cache's files directly, with or without passthrough: that skips checksums.
   bool verify_always = false;
   uint64_t memory_bytes = 128 * kMiB;  // For request buffers and the nodes the kernel knows.
+
+  // Keeps what a successor needs. If it is resuming, the mount is already there, on `connection`.
+  Estate* estate = nullptr;
+  int connection = -1;
 };
 
 struct Report {
@@ -37,10 +42,14 @@ class Mount {
   // Whether the kernel has ended the connection, as it does after an unmount.
   [[nodiscard]] virtual bool ended() const = 0;
   [[nodiscard]] virtual Report report() const = 0;
+  // Whoever keeps a copy of this descriptor keeps the mount waiting for a successor.
+  [[nodiscard]] virtual int connection() const = 0;
+  // Takes no more requests, for a process that is about to exit with no destruction.
+  virtual void Abdicate() = 0;
 };
 
 // Returns once the mount works. Mounts directly as root, else through fusermount3.
-// `client` must outlive the result.
+// `client` and the estate must outlive the result. It settles the estate.
 [[nodiscard]] Result<std::unique_ptr<Mount>> Start(const Options& options, client::Client& client);
 
 // Unmounts from any process. Fails with kWouldBlock if it is busy, unless `lazy`.

@@ -36,6 +36,7 @@ class Notifier {
 
   // These only take note.
   void Recheck(NodeId id);
+  void RecheckAll() { NoteChange({.kind = client::Change::Kind::kEverything}); }
   // Asks the kernel to forget the node, again and again until it does or the node is opened.
   void Dismiss(NodeId id);
   void TrimIfCrowded();

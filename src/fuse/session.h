@@ -3,7 +3,9 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <set>
 
+#include "base/estate.h"
 #include "client/client.h"
 #include "fuse/notifier.h"
 #include "fuse/state/backings.h"
@@ -24,13 +26,22 @@ struct DirectoryHandle {
   DirectoryStream stream;
   ChangeLog::Ticket page_ticket = 0;  // From before the stream's current page was fetched,
   Instant page_fetched;               // which was then.
+  Estate::Note note;
+  pb::DirectoryNote kept;
 };
 
 // Everything that the handlers of one connection share. Each member is thread-safe.
 struct Session {
-  // `client` and `kernel` must outlive it.
+  // `client`, `kernel` and `estate`, which may be null, must outlive it.
   Session(client::Client& client, Kernel& kernel, const Features& features,
-          const client::Node& root, uint64_t node_bytes);
+          const client::Node& root, uint64_t node_bytes, Estate* estate = nullptr);
+
+  // Takes over the handles of an earlier daemon, but those of the opens that it left `unanswered`.
+  void Inherit(const std::set<uint64_t>& unanswered);
+
+  // These number a handle that `request` has opened.
+  [[nodiscard]] HandleId AddFile(std::shared_ptr<FileHandle> handle, uint64_t request);
+  [[nodiscard]] HandleId AddDirectory(uint64_t request);
 
   // The File behind one of the node's handles that do not use passthrough, or null.
   [[nodiscard]] std::shared_ptr<client::File> OpenFileOf(NodeId node, bool writable) const;
@@ -42,6 +53,7 @@ struct Session {
 
   client::Client& client;
   const Features features;
+  Estate* const estate;
   bool borrows = true;  // Whether handles may read cache files. Set before the first request.
   NodeTable nodes;
   ChangeLog changes;

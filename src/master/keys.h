@@ -12,6 +12,7 @@ enum class Table : char {
   kDetached = 'A',
   kBlobUse = 'B',
   kSavesFrom = 'C',
+  kUsage = 'D',
   kEntry = 'E',
   kFoldable = 'F',
   kListing = 'H',
@@ -27,6 +28,7 @@ enum class Table : char {
   kSetting = 'S',
   kDirectoryTime = 'T',
   kListedTime = 'V',
+  kReading = 'W',
   kPurge = 'X',
   kReceipt = 'Y',
   kLease = 'Z',
@@ -77,6 +79,8 @@ inline std::string LeaseState(LeaseId lease) { return Of(Table::kLeaseState, lea
 inline std::string Format() { return Of(Table::kSetting, 0, "format"); }
 // The link is being removed, and gives no more leases.
 inline std::string Closed() { return Of(Table::kSetting, 0, "closed"); }
+// Written to time a commit.
+inline std::string Probe() { return Of(Table::kSetting, 0, "probe"); }
 // Written when a directory moves or vanishes, so that one condition covers a path of any depth.
 inline std::string PathEpoch(LinkId link) { return Of(Table::kSetting, link, "paths"); }
 // Changes up to this revision skip the upload delay.

@@ -1,9 +1,12 @@
 #include "master/leases.h"
 
+#include <algorithm>
+
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/written_blob.h"
 #include "master/keys.h"
+#include "master/rules/enforce.h"
 #include "master/transact.h"
 
 namespace pcache::master {
@@ -35,13 +38,24 @@ Status Fence(Transaction& txn, LeaseId lease, const pb::Caller& fence) {
 
 Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::OpenLeaseRequest& request) {
   pb::OpenLeaseReply reply;
-  reply.set_lease(MakeLease(context.link.number(), Random64()));
+  const LeaseId fresh = MakeLease(context.link.number(), Random64());
   reply.set_ttl_ns(context.lease_ttl.count());
   *reply.mutable_link() = context.link;
   reply.set_revision(PCACHE_TRY(Transact(context, [&](Tree& tree) -> Status {
     if (PCACHE_TRY(tree.txn().Has(keys::Closed()))) {
       return Fail(Code::kStale, "the link is being removed; 'pcache link rm' finishes that");
     }
+    reply.set_has_rules(PCACHE_TRY(HasRulesForWriters(tree)));
+    for (const LeaseId lease : request.inherited()) {
+      const auto kept = PCACHE_TRY(tree.txn().Get<pb::LeaseState>(keys::LeaseState(lease)));
+      if (!kept) continue;
+      reply.set_lease(lease);
+      *reply.mutable_blobs() = kept->blobs();
+      tree.txn().Put(keys::LeaseState(lease), *kept);
+      return {};
+    }
+    reply.set_lease(fresh);
+    reply.clear_blobs();
     pb::LeaseState state;
     state.set_seen_revision(tree.txn().revision());
     state.set_of_mount(request.of_mount());
@@ -59,9 +73,11 @@ Result<pb::RenewLeaseReply> RenewLease(Context& context, const pb::RenewLeaseReq
         PCACHE_TRY(tree.txn().Get<pb::LeaseState>(keys::LeaseState(request.lease()),
                                                   Transaction::Depend::kNo))
             .value_or(pb::LeaseState());
-    state.set_seen_revision(request.seen_revision());
-    *state.mutable_held() = request.held();
-    *state.mutable_blobs() = request.blobs();
+    if (!request.resuming()) {
+      state.set_seen_revision(request.seen_revision());
+      *state.mutable_held() = request.held();
+      if (request.has_blobs()) *state.mutable_blobs() = request.blobs();
+    }
     tree.txn().Put(keys::LeaseState(request.lease()), state);
     for (const pb::Caller& fence : request.fences()) {
       PCACHE_TRY(Fence(tree.txn(), request.lease(), fence));
@@ -84,6 +100,16 @@ Status EndAllLeases(store::Store& store) {
     PCACHE_TRY(DeleteAll(store, keys::Of(table)));
   }
   return {};
+}
+
+Status EndLeasesBut(Context& context, std::span<const LeaseId> kept) {
+  Transaction txn = PCACHE_TRY(Transaction::Begin(context.store));
+  return txn.ForEach(keys::Of(keys::Table::kLease),
+                     [&](const store::Record& lease) -> Result<bool> {
+                       const LeaseId id = keys::IdOf(lease.key);
+                       if (std::ranges::count(kept, id) == 0) PCACHE_TRY(EndLease(context, id));
+                       return true;
+                     });
 }
 
 Result<Holds> ReadHolds(Transaction& txn) {

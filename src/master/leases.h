@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <unordered_set>
 
 #include "master/context.h"
@@ -16,6 +17,7 @@ namespace pcache::master {
 [[nodiscard]] Result<pb::Empty> CloseLease(Context& context, const pb::Caller& caller);
 
 [[nodiscard]] Status EndAllLeases(store::Store& store);
+[[nodiscard]] Status EndLeasesBut(Context& context, std::span<const LeaseId> kept);
 
 // What the live leases have said about unlinked files.
 struct Holds {

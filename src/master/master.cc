@@ -5,13 +5,20 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/periodic.h"
+#include "base/trace.h"
 #include "master/housekeeping.h"
 #include "master/keys.h"
 #include "master/leases.h"
 #include "master/listing/lister.h"
+#include "master/meta/check.h"
 #include "master/ops/ops.h"
 #include "master/persist/work.h"
+#include "master/rules/enforce.h"
+#include "master/rules/recount.h"
+#include "master/rules/table.h"
 #include "master/transact.h"
+#include "master/trash/ops.h"
+#include "rpc/care_methods.h"
 #include "rpc/checkpoint_methods.h"
 #include "rpc/master_methods.h"
 #include "rpc/upkeep_methods.h"
@@ -96,6 +103,15 @@ void ForEachOperation(const Visitor& serve) {
   serve(rpc::kSetCheckpointRule, SetCheckpointRule);
   serve(rpc::kNoteSave, NoteSave);
   serve(rpc::kListCheckpointDirectories, ListCheckpointDirectories);
+  serve(rpc::kSetRule, SetRule);
+  serve(rpc::kListRules, ListRules);
+  serve(rpc::kGetLimits, GetLimits);
+  serve(rpc::kNoteReading, NoteReading);
+  serve(rpc::kListTrash, ListTrash);
+  serve(rpc::kRestore, Restore);
+  serve(rpc::kEmptyTrash, EmptyTrash);
+  serve(rpc::kCheckLink, CheckLink);
+  serve(rpc::kProbeLink, ProbeLink);
   serve(rpc::kListWork, ListWork);
   serve(rpc::kBeginWork, BeginWork);
   serve(rpc::kFinishWork, FinishWork);
@@ -116,11 +132,12 @@ class RunningMaster final : public Master {
     context_.lister = &lister_;
   }
 
-  Status Start(rpc::Dispatcher& dispatcher) {
+  Status Start(rpc::Dispatcher& dispatcher, std::span<const LeaseId> inherited) {
     const auto root = PCACHE_TRY(Compute<pb::Inode>(context_, InstallLink));
     if (!context_.shared) {
-      PCACHE_TRY(EndAllLeases(context_.store));
-      PCACHE_TRY(RecoverQueue(context_));
+      PCACHE_TRY(inherited.empty() ? EndAllLeases(context_.store)
+                                   : EndLeasesBut(context_, inherited));
+      if (inherited.empty()) PCACHE_TRY(RecoverQueue(context_));
       PCACHE_TRY(context_.store.Sync());
       lister_.Prefetch({.inode = root});
     }
@@ -138,6 +155,17 @@ class RunningMaster final : public Master {
       if (does_chores()) LogFailure("housekeeping", KeepHouse(context_));
       return std::clamp<Duration>(10 * (Now() - began), 500ms, 30s);
     });
+    // Apart from the housekeeping, since these may wait for the origin.
+    expiring_.emplace("trash", [this] {
+      const Status expired = does_chores() ? ExpireTrash(context_) : Status();
+      LogFailure("emptying the trash", expired);
+      return expired ? 2s : 30s;
+    });
+    recounting_.emplace("quotas", [this] {
+      const Instant began = Now();
+      if (does_chores()) LogFailure("counting quotas", RecountAll(context_));
+      return std::max<Duration>({100 * (Now() - began), Duration(context_.link.refresh_ns()), 5s});
+    });
     return {};
   }
 
@@ -151,6 +179,7 @@ class RunningMaster final : public Master {
                          rpc::Method<Request, Reply> method,
                          Result<Reply> (*operation)(Context&, const Request&)) {
       dispatcher.Handle(method, [this, operation](const Request& request) {
+        const InHop hop(Hop::kMaster);
         return operation(context_, request);
       });
     });
@@ -163,6 +192,8 @@ class RunningMaster final : public Master {
   LeaseReaper reaper_;
   std::optional<Periodic> reaping_;
   std::optional<Periodic> housekeeping_;
+  std::optional<Periodic> expiring_;
+  std::optional<Periodic> recounting_;
 };
 
 }  // namespace
@@ -197,7 +228,7 @@ Result<std::unique_ptr<Master>> Start(const Options& options, store::Store& stor
                                       rpc::Dispatcher& dispatcher) {
   auto master =
       std::make_unique<RunningMaster>(options, store, PCACHE_TRY(origins(options.link.id())));
-  PCACHE_TRY(master->Start(dispatcher));
+  PCACHE_TRY(master->Start(dispatcher, options.inherited_leases));
   return master;
 }
 

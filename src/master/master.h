@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "base/clock.h"
 #include "origin/origin.h"
@@ -21,6 +22,9 @@ struct Options {
   uint64_t memory_bytes = 64 * kMiB;
   Duration lease_ttl = 15s;
   const Clock* clock = &SystemClock();
+
+  // On one node: those of a mount that is being taken over, whose files are still open.
+  std::vector<LeaseId> inherited_leases;
 
   // In a cluster, whose links share one cache instead of each having `memory_bytes`.
   std::shared_ptr<PageCache> pages;

@@ -22,7 +22,7 @@ pb::Traits UsualTraits(const pb::Link& link, uint32_t type) {
 bool AreUsual(const pb::Link& link, const pb::Traits& traits) {
   return (traits.mode() == UsualMode(link, S_IFREG) || traits.mode() == UsualMode(link, S_IFDIR)) &&
          traits.uid() == link.uid() && traits.gid() == link.gid() && traits.xattrs().empty() &&
-         !AreTiedToBytes(traits) && !traits.guarded();
+         !AreTiedToBytes(traits) && !traits.guarded() && !traits.has_trashed();
 }
 
 void ChooseMode(pb::Traits& traits, uint32_t mode) {

@@ -12,8 +12,13 @@ namespace pcache::master {
 // PCache's own objects are under this name in the root of a link, which the namespace never shows.
 inline constexpr std::string_view kOwnDirectory = ".pcache";
 
+inline bool IsOwnKey(std::string_view key) { return key.substr(0, key.find('/')) == kOwnDirectory; }
+
 inline bool IsDirectory(const pb::Inode& inode) { return S_ISDIR(inode.traits().mode()); }
 inline bool IsFile(const pb::Inode& inode) { return S_ISREG(inode.traits().mode()); }
+inline int64_t SizeOf(const pb::Inode& inode) {
+  return static_cast<int64_t>(inode.content().size());
+}
 inline bool IsRoot(const pb::Inode& inode) { return inode.ino() == inode.link(); }
 
 // What a plain object or prefix of this link looks like. `type` is S_IFREG or S_IFDIR.

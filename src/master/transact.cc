@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "master/keys.h"
 #include "master/listing/lister.h"
+#include "master/rules/enforce.h"
 
 namespace pcache::master {
 namespace {
@@ -69,6 +70,7 @@ Result<pb::NodeReply> Mutate(Context& context, const pb::Caller& caller,
   const Revision revision =
       PCACHE_TRY(TransactOnce(context, caller, changed, [&](Tree& tree) -> Status {
         Child child = PCACHE_TRY(body(tree));
+        PCACHE_TRY(EnforceRules(tree));
         changed.set_ino(child.inode.ino());
         changed.set_name(child.name);
         if (!child.inode.names().empty()) changed.set_parent(child.inode.names(0).parent());

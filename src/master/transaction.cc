@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "base/trace.h"
 #include "master/keys.h"
 #include "proto/records.pb.h"
 
@@ -31,6 +32,7 @@ Result<Revision> ApplyWhenThereIsRoom(store::Store& store, const store::Commit& 
 }  // namespace
 
 Result<Transaction> Transaction::Begin(store::Store& store) {
+  const InHop hop(Hop::kStore);
   return Transaction(store, PCACHE_TRY(store.Read()));
 }
 
@@ -39,6 +41,7 @@ Result<std::optional<std::string>> Transaction::GetValue(const std::string& key,
   auto read = reads_.find(key);
   if (read == reads_.end()) {
     if (reads_.size() >= kMaxRememberedReads) reads_.clear();
+    const InHop hop(Hop::kStore);
     read = reads_.emplace(key, PCACHE_TRY(snapshot_->Get(key))).first;
   }
   const std::optional<store::Record>& record = read->second;
@@ -68,6 +71,7 @@ Result<Revision> Transaction::RevisionOf(const std::string& key) {
 
 Result<std::vector<store::Record>> Transaction::Scan(const std::string& prefix, size_t limit,
                                                      const std::string& from) {
+  const InHop hop(Hop::kStore);
   return snapshot_->Scan(std::max(prefix, from), store::PrefixEnd(prefix), limit);
 }
 
@@ -120,6 +124,7 @@ Result<Revision> Transaction::Commit() {
   for (const auto& [key, revision] : dependencies_) commit.keys.push_back({key, revision});
   commit.ranges = std::move(ranges_);
   for (auto& [key, value] : writes_) commit.mutations.push_back({key, std::move(value)});
+  const InHop hop(Hop::kStore);
   return ApplyWhenThereIsRoom(*store_, commit);
 }
 

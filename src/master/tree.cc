@@ -102,12 +102,13 @@ Result<std::optional<pb::Listing>> Tree::ListingOf(const pb::Inode& directory,
 
 Result<std::optional<Child>> Tree::Find(const pb::Inode& directory, std::string_view name,
                                         Freshness freshness) {
+  if (IsRoot(directory) && name == kOwnDirectory) return std::nullopt;
   const auto listing = PCACHE_TRY(ListingOf(directory, freshness));
   if (auto row = PCACHE_TRY(txn_.Get<pb::Entry>(keys::Entry(directory.ino(), name)))) {
     if (row->ino() == 0) return std::nullopt;
     return PCACHE_TRY(FromRow(name, std::move(*row), Depend::kYes));
   }
-  if (!directory.has_source() || (IsRoot(directory) && name == kOwnDirectory)) return std::nullopt;
+  if (!directory.has_source()) return std::nullopt;
 
   std::optional<Listed> listed;
   if (listing) {
@@ -128,6 +129,21 @@ Result<std::optional<Child>> Tree::FindRow(Ino directory, std::string_view name,
   auto row = PCACHE_TRY(txn_.Get<pb::Entry>(keys::Entry(directory, name), depend));
   if (!row || row->ino() == 0) return std::nullopt;
   return PCACHE_TRY(FromRow(name, std::move(*row), depend));
+}
+
+Result<std::optional<Child>> Tree::FindAt(std::string_view key) {
+  std::optional<Child> found = Child{.inode = PCACHE_TRY(LoadDirectory(link().id()))};
+  for (const std::string_view name : Split(key, '/')) {
+    if (!found || !IsDirectory(found->inode)) return std::nullopt;
+    const pb::Inode directory = std::move(found->inode);
+    found = IsRoot(directory) && name == kOwnDirectory
+                ? PCACHE_TRY(FindRow(directory.ino(), name))
+                : PCACHE_TRY(Find(directory, name, Freshness::kAny));
+    if (found && found->folded && IsDirectory(found->inode)) {
+      return Send({Errand::Kind::kRecord, found->inode});
+    }
+  }
+  return found;
 }
 
 Result<std::optional<Child>> Tree::FindRowAt(std::string_view key) {
@@ -151,6 +167,7 @@ Status Tree::ForEachChild(const pb::Inode& directory, std::string_view after, Fr
                          keys::After(std::string(after)));
   while (auto item = PCACHE_TRY(cursor.Next())) {
     if (item->row && item->row->ino() == 0) continue;
+    if (IsRoot(directory) && item->name == kOwnDirectory) continue;
     Child child = item->row ? PCACHE_TRY(FromRow(item->name, std::move(*item->row), Depend::kNo))
                             : PCACHE_TRY(FromListed(directory, item->listed.value()));
     if (!PCACHE_TRY(visit(child))) break;

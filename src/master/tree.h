@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "master/context.h"
 #include "master/listing/cursor.h"
@@ -42,6 +43,14 @@ struct Findings {
   std::map<std::pair<Ino, std::string>, std::optional<Listed>> probed;
 };
 
+// A change at one name, for the link's rules to judge.
+struct Impact {
+  pb::Name name;
+  int64_t bytes = 0;
+  int64_t files = 0;
+  bool accepted = false;  // Its writer has been told that it succeeded, so no quota refuses it.
+};
+
 // The namespace as one transaction sees it: listings overlaid by rows.
 // A method that needs an errand fails; Transact then runs the errand and starts again.
 class Tree {
@@ -65,10 +74,13 @@ class Tree {
   [[nodiscard]] Result<pb::Inode> LoadDirectory(const pb::NodeRef& ref);
   [[nodiscard]] Result<pb::Inode> LoadDirectory(Ino ino);
 
+  // This and ForEachChild leave out kOwnDirectory.
   [[nodiscard]] Result<std::optional<Child>> Find(const pb::Inode& directory, std::string_view name,
                                                   Freshness freshness);
   [[nodiscard]] Result<std::optional<Child>> FindRow(
       Ino directory, std::string_view name, Transaction::Depend depend = Transaction::Depend::kYes);
+  // The node whose path is this origin key, row or not. A directory comes back with records.
+  [[nodiscard]] Result<std::optional<Child>> FindAt(std::string_view key);
   // The node whose path is this origin key, if it has a row, as all that are queued do.
   [[nodiscard]] Result<std::optional<Child>> FindRowAt(std::string_view key);
 
@@ -90,6 +102,9 @@ class Tree {
   // Writes the inode, and its row if it was folded.
   [[nodiscard]] Status Save(Child& child);
 
+  void Note(Impact impact) { impacts_.push_back(std::move(impact)); }
+  [[nodiscard]] const std::vector<Impact>& impacts() const { return impacts_; }
+
   // The node as a client is told it.
   [[nodiscard]] Result<pb::Node> Describe(Child child);
 
@@ -108,6 +123,7 @@ class Tree {
   int64_t valid_ns_ = INT64_MAX;
   std::optional<Errand> errand_;
   std::map<Ino, std::string> prefixes_;
+  std::vector<Impact> impacts_;
 };
 
 // "/a/b" for the key "a/b" or the prefix "a/b/".

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cerrno>
+#include <optional>
 #include <system_error>
 
 #include "base/cancel.h"
@@ -12,6 +13,7 @@
 #include "base/thread_pool.h"
 #include "rpc/handshake.h"
 #include "rpc/tcp_socket.h"
+#include "rpc/tracer.h"
 #include "rpc/unix_socket.h"
 
 namespace pcache::rpc {
@@ -142,6 +144,14 @@ Status ServerSession::Identify() {
   return {};
 }
 
+std::string ServerSession::Caller() {
+  if (connection_.stream().is_tcp()) return peer_;
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  getsockopt(connection_.stream().socket(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return DescribeCaller(peer.pid);
+}
+
 Status ServerSession::Authenticate() {
   const Instant deadline = accepted_ + kHandshakeDeadline;
   const CancelScope scope([&] { return server_.stopping || Now() > deadline; });
@@ -208,18 +218,23 @@ Status ServerSession::ServeCall() {
     payload.reply = {buffer.get(), reply_room};
   }
 
+  Trace trace;
+  std::optional<Trace::Scope> traced;
+  if (head.header.traced()) traced.emplace(trace, Hop::kDoor);
   Result<std::unique_ptr<Message>> reply = RunMethod(head, payload);
   if (Is(reply, Code::kInterrupted) && server_.stopping) {
     // The caller did not ask for this interruption, and may try again.
     reply = Fail(Code::kUnreachable, "the server is shutting down");
   }
   if (tcp) payload.descriptor.Reset();
-  pb::FrameHeader header;
-  header.set_has_descriptor(static_cast<bool>(payload.descriptor));
+  pb::FrameHeader header =
+      reply ? pb::FrameHeader() : HeaderOfError(reply.error(), pb::FrameHeader::REPLY);
+  header.set_has_descriptor(reply && payload.descriptor);
+  if (traced) SetHopTimes(*header.mutable_hop_ns(), trace.Times());
   const Status sent =
       reply ? connection_.Send(header, reply->get(), payload.reply.first(payload.reply_size),
                                payload.descriptor.get())
-            : connection_.Send(HeaderOfError(reply.error(), pb::FrameHeader::REPLY));
+            : connection_.Send(header);
   // After part of a frame, a refusal would be read as the rest of it.
   if (!sent) return Fail(Code::kInterrupted, "{}", sent.error().message);
   return {};
@@ -240,7 +255,16 @@ Result<std::unique_ptr<Message>> ServerSession::RunMethod(const FrameHead& head,
   if (!head.ParseInto(*request)) {
     return Fail(Code::kInvalid, "malformed request for method {}", method);
   }
-  PCACHE_TRY(server_.dispatcher.Invoke(method, *request, *reply, payload));
+  std::optional<TracedRequest> traced;
+  if (IsTracing() && !head.header.traced()) {
+    if (auto event = EventOfCall(method, *request, payload)) {
+      event->set_caller(Caller());
+      traced.emplace(*std::move(event));
+    }
+  }
+  Status invoked = server_.dispatcher.Invoke(method, *request, *reply, payload);
+  if (traced && !invoked) traced->event().set_error(invoked.error().message);
+  PCACHE_TRY(std::move(invoked));
   PCACHE_CHECK(payload.reply_size <= payload.reply.size());
   PCACHE_TRY(CheckFrameSizes(reply->ByteSizeLong(), payload.reply_size));
   return reply;

@@ -68,6 +68,7 @@ class ServerSession {
   class Working;
 
   [[nodiscard]] Status Identify();
+  [[nodiscard]] std::string Caller();
   [[nodiscard]] Status Authenticate();
   [[nodiscard]] Status ServeCalls();
   [[nodiscard]] bool AwaitRequest();

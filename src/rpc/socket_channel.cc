@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "rpc/endpoint.h"
+#include "rpc/tracer.h"
 
 namespace pcache::rpc {
 namespace {
@@ -24,6 +25,9 @@ Result<FrameHead> Exchange(Connection& connection, uint32_t method, const Messag
   header.set_method(method);
   header.set_reply_room(std::min(payload.reply.size(), kMaxPayloadBytes));
   header.set_link(payload.link);
+  Trace* const trace = Trace::Current();
+  header.set_traced(trace != nullptr);
+  const Instant began = trace != nullptr ? Now() : Instant();
   if (const Status sent = connection.Send(header, &request, payload.request); !sent) {
     pollfd closed{.fd = connection.stream().socket(), .events = POLLRDHUP};
     if (Is(sent, Code::kInterrupted) || poll(&closed, 1, 0) <= 0) {
@@ -40,6 +44,7 @@ Result<FrameHead> Exchange(Connection& connection, uint32_t method, const Messag
                 head.payload_size, header.reply_room());
   }
   PCACHE_TRY(connection.ReceivePayload(payload.reply.first(head.payload_size)));
+  if (trace != nullptr) trace->Explain(began, HopTimesOf(head.header.hop_ns()));
   return head;
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/trace.h"
 #include "store/commit_limits.h"
 #include "store/rocks_table.h"
 
@@ -27,6 +28,7 @@ class RocksStore final : public Store {
   Status Sync() override {
     const Revision wanted = table_->revision();
     if (synced_ >= wanted) return {};
+    const InHop hop(Hop::kStore);
     // Callers queue here while commits go on; the first of them syncs for all.
     const std::scoped_lock lock(sync_mutex_);
     if (synced_ >= wanted) return {};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <deque>
 #include <map>
 #include <memory>
@@ -53,10 +54,12 @@ struct Blob {
   bool exposed : 1 = false;
   bool pinned : 1 = false;
   bool awaits_checkpoint : 1 = false;
+  uint32_t used_at = 0;  // Seconds since 1970. It is not journalled.
 
   Chunk first_chunk;
   std::unique_ptr<std::map<uint32_t, Chunk>> later_chunks;
 
+  void NoteUse() { used_at = static_cast<uint32_t>(std::time(nullptr)); }
   [[nodiscard]] bool in_segment() const { return file->name.segment; }
   [[nodiscard]] uint64_t present_bytes() const {
     return in_segment() ? first_chunk.PresentBytes() : file->bytes;

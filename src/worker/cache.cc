@@ -9,6 +9,7 @@
 #include "base/cancel.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "rpc/tracer.h"
 
 namespace pcache::worker {
 namespace {
@@ -348,6 +349,7 @@ Result<pb::StatBlobsReply::State> Cache::Stat(BlobId id, ByteRange range) {
   for (const Member& member : disks()) {
     const Volume::Holding holding = PCACHE_TRY(member.volume->Stat(id, range));
     state.set_cached_bytes(std::max(state.cached_bytes(), holding.present_bytes));
+    state.set_used_at(std::max(state.used_at(), holding.used_at));
     if (holding.damaged) state.set_damaged(true);
   }
   state.set_pinned(pins_.Contains(id));
@@ -369,6 +371,16 @@ std::optional<Volume::DirtyBlob> Cache::FindDirty(BlobId id) {
     if (auto found = member.volume->FindDirty(id)) return found;
   }
   return std::nullopt;
+}
+
+pb::Probes Cache::ProbeDisks() {
+  pb::Probes all;
+  for (const Member& member : members_) {
+    Volume& volume = *member.volume;
+    *all.add_probes() =
+        rpc::ProbeHop(Hop::kDisk, volume.directory(), [&] { return volume.Exercise(); });
+  }
+  return all;
 }
 
 pb::WorkerStatus Cache::Describe() {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "proto/trace.pb.h"
 #include "proto/worker.pb.h"
 #include "worker/pins.h"
 #include "worker/scrubber.h"
@@ -59,6 +60,7 @@ class Cache {
   [[nodiscard]] std::optional<Volume::DirtyBlob> FindDirty(BlobId id);
   // Fills in everything but the counts of reads and fetches.
   [[nodiscard]] pb::WorkerStatus Describe();
+  [[nodiscard]] pb::Probes ProbeDisks();
 
  private:
   struct Member {

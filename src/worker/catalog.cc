@@ -104,6 +104,7 @@ Blob& Catalog::Create(BlobId id, const Place& place, uint64_t length, bool pinne
   blob.length = length;
   blob.pinned = pinned;
   blob.verified = true;
+  blob.NoteUse();
   return blob;
 }
 

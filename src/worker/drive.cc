@@ -67,6 +67,7 @@ Result<std::shared_ptr<File>> Drive::Open(DataFile& file) {
 
 Status Drive::Read(DataFile& file, uint64_t offset, std::span<const ByteBuffer> parts,
                    Duration patience) {
+  const InHop hop(Hop::kDisk);
   std::shared_ptr<File> open = FindOpen(file);
   if (!open) {
     PCACHE_TRY(RunDetached(patience, [this, kept = file.shared_from_this()]() -> Status {
@@ -153,6 +154,7 @@ Result<UniqueFd> Drive::OpenReadOnly(const DataFile& file) {
 }
 
 Status Drive::RunDetached(Duration patience, std::function<Status()> work) {
+  const InHop hop(Hop::kDisk);
   const auto call = std::make_shared<DetachedCall>();
   const bool queued = helpers_.TrySubmit([this, call, work = std::move(work)] {
     Status outcome = Watched(work);
@@ -218,6 +220,19 @@ std::string Drive::failure() {
   if (healthy()) return {};
   const std::scoped_lock lock(mutex_);
   return failure_;
+}
+
+Status Drive::Exercise() {
+  if (!healthy()) return Fail(Code::kIo, "it is set aside: {}", failure());
+  return RunDetached(patience_, [this]() -> Status {
+    const std::string path = directory_ + "/exercise";
+    std::string block(kBlockBytes, 'e');
+    const auto file = PCACHE_TRY(disk_.Open(path, Disk::Create::kIfMissing));
+    PCACHE_TRY(disk_.Remove(path));
+    PCACHE_TRY(file->Write(0, AsBytes(block)));
+    PCACHE_TRY(file->Sync());
+    return file->ReadInto(0, AsBuffer(block));
+  });
 }
 
 Status Drive::Probe() {

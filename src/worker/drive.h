@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/lru_cache.h"
 #include "base/thread_pool.h"
+#include "base/trace.h"
 #include "worker/data_file.h"
 #include "worker/disk.h"
 
@@ -32,6 +33,8 @@ class Drive {
   [[nodiscard]] Status Sync(DataFile& file);
   // Returns at once.
   void StartWriteback(DataFile& file, ByteRange range);
+  // Writes, syncs and reads one block, for whoever wants to time that.
+  [[nodiscard]] Status Exercise();
   [[nodiscard]] Status Punch(DataFile& file, ByteRange range);
   [[nodiscard]] Status Truncate(DataFile& file, uint64_t size);
   [[nodiscard]] Result<File::Usage> Measure(DataFile& file);
@@ -77,6 +80,7 @@ class Drive {
       Entry& operator=(const Entry&) = delete;
 
      private:
+      const InHop hop_{Hop::kDisk};
       Calls& calls_;
       std::list<Instant>::iterator place_;
     };

@@ -154,6 +154,7 @@ void Fetcher::Run(const FlightPtr& flight) {
 }
 
 Status Fetcher::Await(Lock& lock, Flight& flight, uint64_t offset) {
+  const Awaiting awaiting(flight.trace);
   PCACHE_TRY(WaitUntil(flight.changed, lock, Instant::max(), [&] {
     if (flight.landed >= offset || flight.done || !flight.volume->healthy()) return true;
     flight.awaited = std::min(flight.awaited.load(), offset);

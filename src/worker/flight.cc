@@ -72,6 +72,7 @@ class Landing {
 }  // namespace
 
 Status Fly(Flight& flight, Supplier& supplier, const std::function<void(uint64_t)>& landed) {
+  const Trace::Scope traced(flight.trace, Hop::kWorker);
   Landing landing(flight, landed);
   PCACHE_TRY(supplier.Read(*flight.source, flight.route, flight.range,
                            [&](ByteView bytes) { return landing.Take(bytes); }));

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 
+#include "base/trace.h"
 #include "worker/supplier.h"
 #include "worker/volume.h"
 
@@ -32,6 +33,8 @@ struct Flight {
 
   // The nearest offset that a reader is waiting to see landed.
   std::atomic<uint64_t> awaited = UINT64_MAX;
+
+  Trace trace;  // For the readers that wait.
 
   // Guarded by the fetcher's mutex.
   uint64_t landed = 0;  // The bytes before this offset have been through the cache.

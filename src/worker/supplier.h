@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/ids.h"
+#include "base/trace.h"
 #include "origin/origin.h"
 #include "worker/eviction.h"
 
@@ -51,6 +52,7 @@ class Supplier {
   // As Origin::Read, for a range within one stretch.
   [[nodiscard]] virtual Status Read(const Source& source, const Route& /*route*/, ByteRange range,
                                     const Sink& sink) {
+    const InHop hop(Hop::kOrigin);
     const auto origin = PCACHE_TRY(origins_(source.link));
     return origin->Read(source.key, source.version, range, [&](ByteView bytes) {
       origin_bytes_ += bytes.size();

@@ -40,7 +40,8 @@ class Volume {
     uint64_t present_bytes = 0;
     bool dirty = false;
     bool damaged = false;
-    bool spare = false;  // Some of it is. Only Stat says.
+    bool spare = false;    // Some of it is. Only Stat says.
+    uint32_t used_at = 0;  // Only Stat says.
   };
   struct DirtyBlob {
     BlobId id;
@@ -135,6 +136,7 @@ class Volume {
   [[nodiscard]] BlobId NextBlob(size_t& cursor);
 
   [[nodiscard]] Usage usage();
+  [[nodiscard]] Status Exercise() { return drive_.Exercise(); }
   [[nodiscard]] bool healthy() { return drive_.healthy(); }
   [[nodiscard]] std::string failure() { return drive_.failure(); }
   [[nodiscard]] const std::string& directory() const { return directory_; }

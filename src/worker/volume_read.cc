@@ -147,6 +147,7 @@ Volume::Hit Volume::CountRead(Blob& blob, ByteRange range, Use use) {
   Chunk* chunk = blob.FindChunk(ChunkOf(range.offset));
   if (chunk == nullptr || use == Use::kBackground) return hit;
   if (use == Use::kOpening) ++blob.opens;
+  if (use != Use::kUpload) blob.NoteUse();
   Eviction& eviction = catalog_.eviction();
   if (use != Use::kUpload) {
     const bool reopened = std::exchange(chunk->opens_seen, blob.opens) != blob.opens;
@@ -223,7 +224,11 @@ Result<Volume::Holding> Volume::Stat(BlobId id, ByteRange range) {
     blob = catalog_.Find(id);
   }
   if (blob == nullptr || blob->suspect || (!blob->dirty && !healthy())) return Holding();
-  Holding holding{.length = blob->length, .dirty = blob->dirty, .damaged = blob->damaged};
+  if (blob->used_at == 0 || blob->file->loans > 0) blob->NoteUse();
+  Holding holding{.length = blob->length,
+                  .dirty = blob->dirty,
+                  .damaged = blob->damaged,
+                  .used_at = blob->used_at};
   if (range.offset >= blob->length || blob->file->missing) return holding;
   const uint64_t end = range.offset + std::min(range.length, blob->length - range.offset);
   for (const Chunk* chunk = blob->ChunkFrom(ChunkOf(range.offset));

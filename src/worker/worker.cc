@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "base/trace.h"
+#include "rpc/care_methods.h"
 #include "rpc/credential.h"
 #include "rpc/holding_methods.h"
 #include "rpc/worker_methods.h"
@@ -54,7 +56,11 @@ class Service final : public Local {
 
   void Register(rpc::Dispatcher& dispatcher) {
     const auto handle = [&](auto method, auto member) {
-      dispatcher.Handle(method, std::bind_front(member, this));
+      dispatcher.Handle(
+          method, [this, member](auto&&... arguments) -> decltype((this->*member)(arguments...)) {
+            const InHop hop(Hop::kWorker);
+            return (this->*member)(arguments...);
+          });
     };
     handle(rpc::kReadBlob, &Service::Read);
     handle(rpc::kReadBlobs, &Service::ReadBatch);
@@ -74,6 +80,9 @@ class Service final : public Local {
     handle(rpc::kReopenBlob, &Service::Reopen);
     handle(rpc::kReleaseBlobs, &Service::Release);
     handle(rpc::kWorkerStatus, &Service::Describe);
+    dispatcher.Handle(rpc::kProbeDisks, [this](const pb::Empty&) -> Result<pb::Probes> {
+      return cache_.ProbeDisks();
+    });
     ForEachValueMethod([&](auto method, auto member) {
       dispatcher.Handle(method, std::bind_front(member, values_.get()));
     });
@@ -134,6 +143,7 @@ class Service final : public Local {
     if (payload.request.empty()) return {};
     PCACHE_TRY(
         cache_.Append(id, request.offset(), payload.request, request.lease(), request.impatient()));
+    if (request.flush()) PCACHE_TRY(cache_.Flush({&id, 1}, /*durable=*/false, /*impatient=*/false));
     return {};
   }
 

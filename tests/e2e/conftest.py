@@ -153,6 +153,7 @@ def mount(
     with contextlib.ExitStack() as cleanup:
         yield make
     assert not any(made.hung for made in mounts), "a daemon outlived its deadline and was killed"
+    assert not any(made.crashed for made in mounts), "a daemon crashed"
 
 
 @pytest.fixture(scope="module")

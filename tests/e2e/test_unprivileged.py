@@ -98,14 +98,22 @@ def test_a_user_mounts_reads_writes_and_unmounts(user):
 @pytest.mark.parametrize("signal", ["TERM", "KILL"])
 def test_a_user_can_mount_again_after_the_daemon_is_ended(user, signal):
     user.run("pcache mount 'origin, the' mnt; echo kept > mnt/file")
-    pid = json.loads(user.run("pcache status mnt --json").stdout)["mount"]["pid"]
-    user.run(f"kill -{signal} {pid}")
+    mount = json.loads(user.run("pcache status mnt --json").stdout)["mount"]
+    pid = mount["pid"]
+    user.run(f"kill -{signal} {mount['supervisor_pid']} {pid}")
     wait_until(lambda: user.run(f"kill -0 {pid}", check=False).returncode, "the daemon to end")
     assert len(user.mounts()) == (0 if signal == "TERM" else 1)
 
     user.run("pcache mount 'origin, the' mnt")
     assert len(user.mounts()) == 1
     assert user.run("cat mnt/file").stdout == b"kept\n"
+
+
+def test_a_users_mount_outlives_its_daemon(user):
+    user.run("pcache mount 'origin, the' mnt")
+    pid = json.loads(user.run("pcache status mnt --json").stdout)["mount"]["pid"]
+    user.run(f"exec 3>mnt/file; echo before >&3; kill -KILL {pid}; echo after >&3")
+    assert user.run("cat mnt/file").stdout == b"before\nafter\n"
 
 
 def test_a_refused_mount_says_why(user):

@@ -49,6 +49,20 @@ namespace pcache::cli {
 [[nodiscard]] Command PolicySetCommand();
 [[nodiscard]] Command PolicyLsCommand();
 [[nodiscard]] Command PolicyRmCommand();
+[[nodiscard]] Command QuotaSetCommand();
+[[nodiscard]] Command QuotaLsCommand();
+[[nodiscard]] Command QuotaRmCommand();
+[[nodiscard]] Command TrashLsCommand();
+[[nodiscard]] Command TrashRestoreCommand();
+[[nodiscard]] Command TrashEmptyCommand();
+[[nodiscard]] Command MetaCheckCommand();
+[[nodiscard]] Command MetaBackupCommand();
+[[nodiscard]] Command MetaRestoreCommand();
+
+[[nodiscard]] Command TopCommand();
+[[nodiscard]] Command TraceCommand();
+[[nodiscard]] Command AnalyzeCommand();
+[[nodiscard]] Command DoctorCommand();
 
 [[nodiscard]] Command DatasetCreateCommand();
 [[nodiscard]] Command DatasetImportCommand();

@@ -8,6 +8,7 @@
 #include "cli/daemon/plan.h"
 #include "cli/daemon/process.h"
 #include "cli/daemon/state_directory.h"
+#include "cli/daemon/supervisor.h"
 #include "cli/dead_mount.h"
 #include "cli/output.h"
 #include "connect/state_layout.h"
@@ -15,17 +16,21 @@
 namespace pcache::cli {
 namespace {
 
-// Clears the dead FUSE mounts at `directory`, and refuses a live PCache there.
-Status VacateMountPoint(const std::string& directory) {
+// Clears the dead FUSE mounts at `directory`, and returns whether this plan's own PCache is live
+// there.
+Result<bool> VacateMountPoint(const MountPlan& plan) {
+  const std::string& directory = plan.directory;
   while (true) {
     const connect::MountTable table = PCACHE_TRY(connect::MountTable::Read());
     const connect::MountEntry& mount = table.Holding(directory);
-    if (mount.directory != directory || !mount.type.starts_with("fuse")) return {};
+    if (mount.directory != directory || !mount.type.starts_with("fuse")) return false;
     if (!IsDeadMount(mount)) {
+      if (mount.state == plan.process.state) return true;
       if (mount.is_pcache()) {
         return Fail(Code::kExists,
-                    "a PCache (pid {0}) is already mounted at {1}; run 'pcache umount {1}' first",
-                    connect::DaemonOf(mount.state).value_or(0), directory);
+                    "a PCache (pid {0}) is already mounted at {1}; run 'pcache umount {1}' first "
+                    "or, to upgrade it, give its source and --state {2}",
+                    connect::DaemonOf(mount.state).value_or(0), directory, mount.state);
       }
       return Fail(Code::kExists, "{} already has a mount ({}); unmount that or choose another",
                   directory, mount.type);
@@ -57,10 +62,11 @@ Status CheckMountPoint(const std::string& directory) {
 
 Status RunMount(const Arguments& arguments) {
   const MountPlan plan = PCACHE_TRY(PlanMount(arguments, PCACHE_TRY(connect::MountTable::Read())));
-  PCACHE_TRY(VacateMountPoint(plan.directory));
-  PCACHE_TRY(CheckMountPoint(plan.directory));
-  return RunDaemon(plan.process, [&](StateDirectory& state) {
-    return plan.cluster ? StartClusterMount(plan, state) : StartOneNode(plan, state);
+  const bool upgrade = PCACHE_TRY(VacateMountPoint(plan));
+  if (!upgrade) PCACHE_TRY(CheckMountPoint(plan.directory));
+  return RunSupervised(plan, upgrade, [&](StateDirectory& state, const Heritage& heritage) {
+    return plan.cluster ? StartClusterMount(plan, state, heritage)
+                        : StartOneNode(plan, state, heritage);
   });
 }
 

@@ -26,16 +26,18 @@ constexpr Duration kWorkerJoinTime = 10s;
 
 class ClusterMount final : public Service {
  public:
-  explicit ClusterMount(MountPlan plan) : plan_(std::move(plan)), access_(*plan_.cluster) {}
+  ClusterMount(MountPlan plan, const Heritage& heritage)
+      : plan_(std::move(plan)), heritage_(heritage), access_(*plan_.cluster) {}
 
   Status Start(StateDirectory& state) {
     PCACHE_TRY(http_.Bind(plan_.process.http));
     view_ = PCACHE_TRY(connect::ConnectCluster(access_));
     access_.set_cluster(view_->map()->message().name());
-    if (view_->map()->message().closing()) {
+    if (view_->map()->message().closing() && !heritage_.after_crash) {
       return Fail(Code::kUnavailable, "the cluster is shutting down; mount once it is back");
     }
-    if (plan_.needs_write_through && !plan_.read_only) PCACHE_TRY(CheckWriteThrough());
+    if (plan_.needs_write_through && !plan_.read_only && !heritage_.after_crash)
+      PCACHE_TRY(CheckWriteThrough());
     access_.set_worker(PCACHE_TRY(ChooseWorker()));
 
     const uint64_t memory = plan_.node.memory_bytes();
@@ -43,7 +45,8 @@ class ClusterMount final : public Service {
                                                     .home = access_.worker(),
                                                     .memory_bytes = memory / 4,
                                                     .buffer_bytes = memory / 5 * 2,
-                                                    .of_mount = true});
+                                                    .of_mount = true,
+                                                    .legacy = &heritage_.legacy});
     if (Is(client, Code::kNotFound) && !client.error().message.contains("pcache link ls")) {
       return Fail(Code::kNotFound, "cannot mount {}: {}; 'pcache link ls' shows what there is",
                   Url(), client.error().message);
@@ -55,7 +58,7 @@ class ClusterMount final : public Service {
       return CurrentAccess();
     });
     PCACHE_TRY(door_.Open(*client_, memory / 4));
-    PCACHE_TRY(state.Save(plan_.node));
+    if (heritage_.estate.generation() == 0) PCACHE_TRY(state.Save(plan_.node));
     http_.Open({.mount = &dispatcher_, .view = view_.get()});
     LogInfo("pcache {} (pid {}) mounted {} at {}", Version(), getpid(), Url(), plan_.directory);
     return {};
@@ -63,7 +66,7 @@ class ClusterMount final : public Service {
 
   Status Announce() override {
     const auto map = view_->map();
-    Print("Mounted {} at {}", Url(), plan_.directory);
+    Print("{} {} at {}", door_.deed(), Url(), plan_.directory);
     Print("  state  {}", plan_.process.state);
     if (const pb::Worker* worker = map->FindWorker(access_.worker())) {
       Print("  worker {} ({}{})", cluster::FormatWorkerId(worker->id()), worker->host(),
@@ -83,6 +86,8 @@ class ClusterMount final : public Service {
   }
 
   bool Finished() override { return door_.Finished() || view_->map()->message().closing(); }
+
+  MountDoor* door() override { return &door_; }
 
   void WindDown() override {
     if (view_->map()->message().closing()) LogInfo("the cluster is shutting down");
@@ -154,20 +159,22 @@ class ClusterMount final : public Service {
   }
 
   const MountPlan plan_;
+  const Heritage& heritage_;
   pb::ClusterAccess access_;  // Settled before the door opens.
 
   // Each of these uses those above it.
   std::unique_ptr<cluster::View> view_;
   std::unique_ptr<client::Client> client_;
   rpc::Dispatcher dispatcher_;
-  MountDoor door_{plan_, dispatcher_, kClusterDetachTime, nullptr};
+  MountDoor door_{plan_, heritage_, dispatcher_, kClusterDetachTime, nullptr};
   HttpDoor http_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Service>> StartClusterMount(MountPlan plan, StateDirectory& state) {
-  auto mount = std::make_unique<ClusterMount>(std::move(plan));
+Result<std::unique_ptr<Service>> StartClusterMount(MountPlan plan, StateDirectory& state,
+                                                   const Heritage& heritage) {
+  auto mount = std::make_unique<ClusterMount>(std::move(plan), heritage);
   PCACHE_TRY(mount->Start(state));
   return mount;
 }

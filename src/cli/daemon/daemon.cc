@@ -13,6 +13,7 @@
 #include "client/harm.h"
 #include "connect/state_layout.h"
 #include "jobs/checkpoints/keeper.h"
+#include "jobs/custody/custodian.h"
 #include "jobs/runner.h"
 #include "rpc/daemon_methods.h"
 #include "rpc/worker_methods.h"
@@ -32,17 +33,19 @@ bool SameOrigin(const pb::Link& a, const pb::Link& b) {
 
 class Daemon final : public Service {
  public:
-  explicit Daemon(MountPlan plan) : plan_(std::move(plan)) {}
+  Daemon(MountPlan plan, const Heritage& heritage) : plan_(std::move(plan)), heritage_(heritage) {}
 
   [[nodiscard]] Status Start(StateDirectory& state);
   Status Announce() override;
   bool Finished() override { return door_.Finished(); }
   void WindDown() override;
+  MountDoor* door() override { return &door_; }
 
  private:
   [[nodiscard]] Status ReachOrigin(bool known_to_work);
 
   MountPlan plan_;
+  const Heritage& heritage_;
   std::vector<std::string> warnings_;
 
   // Each of these uses those above it.
@@ -51,7 +54,8 @@ class Daemon final : public Service {
   std::unique_ptr<Node> node_;
   std::unique_ptr<jobs::Runner> runner_;
   std::shared_ptr<void> keeper_;
-  MountDoor door_{plan_, dispatcher_, kDetachTime, [this](pb::DaemonStatus& status) {
+  std::shared_ptr<void> custodian_;
+  MountDoor door_{plan_, heritage_, dispatcher_, kDetachTime, [this](pb::DaemonStatus& status) {
                     *status.mutable_origin() = ToMessage(origin_->health());
                   }};
   HttpDoor http_;
@@ -76,7 +80,7 @@ Status Daemon::Start(StateDirectory& state) {
     runner_->Wake();
     return {};
   });
-  node_ = PCACHE_TRY(Node::Start(state, plan_.node, origin_, dispatcher_));
+  node_ = PCACHE_TRY(Node::Start(state, plan_.node, origin_, dispatcher_, &heritage_.legacy));
   client::LinkClient& client = node_->client();
   runner_ = jobs::StartRunner(
       client, {.lease = [&client] { return client.lease(); },
@@ -85,8 +89,12 @@ Status Daemon::Start(StateDirectory& state) {
                .memory_bytes = plan_.node.memory_bytes() / 20,
                .sync = SyncHostOf(nullptr, MemoryShares(plan_.node.memory_bytes()).origin)});
   keeper_ = jobs::StartCheckpointKeeper(client);
+  custodian_ = jobs::StartCustodian(client, [this] { runner_->Wake(); });
+  // Once the door is open, a failure ends the mount, which an upgrade must not.
+  const bool resuming = heritage_.estate.resuming();
+  if (resuming && !heritage_.after_crash) PCACHE_TRY(node_->RecordStart());
   PCACHE_TRY(door_.Open(client, MemoryShares(plan_.node.memory_bytes()).mount));
-  PCACHE_TRY(node_->RecordStart());
+  if (!resuming) PCACHE_TRY(node_->RecordStart());
   http_.Open(
       {.master = &dispatcher_, .worker = &dispatcher_, .mount = &dispatcher_, .origins = [this] {
          pb::OriginStatus status;
@@ -100,6 +108,7 @@ Status Daemon::Start(StateDirectory& state) {
 
 Status Daemon::ReachOrigin(bool known_to_work) {
   origin_ = PCACHE_TRY(OpenOrigin(plan_.node));
+  if (heritage_.after_crash) return {};
   if (!known_to_work) return origin_->Check();
 
   const Instant deadline = Now() + kKnownOriginCheckTime;
@@ -116,7 +125,7 @@ Status Daemon::ReachOrigin(bool known_to_work) {
 
 Status Daemon::Announce() {
   const pb::WorkerStatus cache = PCACHE_TRY(dispatcher_.Call(rpc::kWorkerStatus, {}));
-  Print("Mounted {} at {}", plan_.node.link().url(), plan_.directory);
+  Print("{} {} at {}", door_.deed(), plan_.node.link().url(), plan_.directory);
   Print("  state  {}", plan_.process.state);
   for (const pb::WorkerStatus::Disk& disk : cache.disks()) {
     Print("  cache  {} (up to {}{})", disk.path(), FormatSize(disk.capacity_bytes()),
@@ -135,6 +144,7 @@ Status Daemon::Announce() {
 void Daemon::WindDown() {
   http_.Close();
   door_.Close();
+  custodian_.reset();
   keeper_.reset();
   runner_.reset();
   if (!door_.told_to_stop()) {
@@ -151,8 +161,9 @@ void Daemon::WindDown() {
 
 }  // namespace
 
-Result<std::unique_ptr<Service>> StartOneNode(MountPlan plan, StateDirectory& state) {
-  auto daemon = std::make_unique<Daemon>(std::move(plan));
+Result<std::unique_ptr<Service>> StartOneNode(MountPlan plan, StateDirectory& state,
+                                              const Heritage& heritage) {
+  auto daemon = std::make_unique<Daemon>(std::move(plan), heritage);
   PCACHE_TRY(daemon->Start(state));
   return daemon;
 }

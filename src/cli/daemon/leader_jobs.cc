@@ -4,6 +4,7 @@
 #include "client/namespace.h"
 #include "jobs/checkpoints/keeper.h"
 #include "jobs/cluster/cluster_jobs.h"
+#include "jobs/custody/custodian.h"
 
 namespace pcache::cli {
 namespace {
@@ -23,6 +24,7 @@ class LeaderJobs {
             client_ = *std::move(client);
             runner_ = jobs::StartRunner(*client_, options);
             keeper_ = jobs::StartCheckpointKeeper(*client_);
+            custodian_ = jobs::StartCustodian(*client_, [this] { runner_->Wake(); });
           }
           return kLeaderJobLook;
         }) {}
@@ -32,6 +34,7 @@ class LeaderJobs {
   std::unique_ptr<client::Client> client_;
   std::unique_ptr<jobs::Runner> runner_;
   std::shared_ptr<void> keeper_;
+  std::shared_ptr<void> custodian_;
   Periodic looker_;
 };
 

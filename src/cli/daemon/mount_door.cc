@@ -3,25 +3,30 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "base/log.h"
 #include "cli/command_line.h"
 #include "client/datasets/tree.h"
 #include "connect/state_layout.h"
 #include "rpc/daemon_methods.h"
+#include "rpc/tracer.h"
 
 namespace pcache::cli {
 namespace {
 
 constexpr Duration kLongestLinger = 1min;
+constexpr Duration kLastCommitsTime = 10s;
 
 }  // namespace
 
-MountDoor::MountDoor(const MountPlan& plan, rpc::Dispatcher& dispatcher, Duration detach_time,
-                     std::function<void(pb::DaemonStatus&)> describe)
+MountDoor::MountDoor(const MountPlan& plan, const Heritage& heritage, rpc::Dispatcher& dispatcher,
+                     Duration detach_time, std::function<void(pb::DaemonStatus&)> describe)
     : plan_(plan),
+      heritage_(heritage),
       dispatcher_(dispatcher),
       detach_time_(detach_time),
       describe_(std::move(describe)) {
   using Done = Result<pb::Empty>;
+  rpc::ServeTrace(dispatcher);
   dispatcher.Handle(rpc::kDaemonStatus,
                     [this](const pb::Empty&) -> Result<pb::DaemonStatus> { return Report(); });
   dispatcher.Handle(rpc::kLinger, [this](const pb::LingerRequest& request) -> Done {
@@ -50,7 +55,9 @@ Status MountDoor::Open(client::Client& client, uint64_t memory_bytes) {
                                    .read_only = plan_.read_only,
                                    .passthrough = plan_.passthrough,
                                    .verify_always = plan_.node.verify_always(),
-                                   .memory_bytes = memory_bytes},
+                                   .memory_bytes = memory_bytes,
+                                   .estate = &heritage_.estate,
+                                   .connection = heritage_.connection},
                                   *with_datasets_));
   return {};
 }
@@ -58,6 +65,24 @@ Status MountDoor::Open(client::Client& client, uint64_t memory_bytes) {
 void MountDoor::Close() {
   Detach();
   server_.reset();
+}
+
+int MountDoor::connection() {
+  const std::scoped_lock lock(mount_mutex_);
+  return mount_ ? mount_->connection() : -1;
+}
+
+void MountDoor::Abdicate() {
+  const std::scoped_lock lock(mount_mutex_);
+  if (mount_) mount_->Abdicate();
+  const CancelScope impatience([deadline = Now() + kLastCommitsTime] { return Now() > deadline; });
+  if (const Status committed = heritage_.legacy.CommitAll(); !committed) {
+    LogWarning("leaving uncommitted writes to the next daemon: {}", committed.error().message);
+  }
+}
+
+std::string_view MountDoor::deed() const {
+  return heritage_.estate.generation() == 0 ? "Mounted" : "Upgraded the mount of";
 }
 
 bool MountDoor::Finished() {
@@ -84,6 +109,8 @@ pb::DaemonStatus MountDoor::Report() {
   mount.set_requests(report.requests);
   mount.set_open_files(report.open_files);
   mount.set_nodes(report.nodes);
+  mount.set_supervisor_pid(getppid() == heritage_.supervisor ? heritage_.supervisor : 0);
+  mount.set_restarts(heritage_.estate.generation());
   return status;
 }
 

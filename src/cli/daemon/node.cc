@@ -9,9 +9,11 @@
 #include "connect/state_layout.h"
 #include "master/datasets/table.h"
 #include "master/job_table.h"
+#include "master/meta/dump.h"
 #include "origin/open.h"
 #include "rpc/master_methods.h"
 #include "rpc/worker_methods.h"
+#include "store/rebased_store.h"
 #include "store/rocks_store.h"
 
 namespace pcache::cli {
@@ -57,17 +59,23 @@ Result<std::shared_ptr<origin::Origin>> OpenOrigin(const pb::NodeSettings& setti
 
 Result<std::unique_ptr<Node>> Node::Start(StateDirectory& state, const pb::NodeSettings& settings,
                                           std::shared_ptr<origin::Origin> origin,
-                                          rpc::Dispatcher& dispatcher) {
+                                          rpc::Dispatcher& dispatcher, client::Legacy* legacy) {
   const MemoryShares memory(settings.memory_bytes());
   const origin::Resolver origins = [origin = std::move(origin)](LinkId) { return origin; };
   const std::vector<std::string> caches(settings.cache_directories().begin(),
                                         settings.cache_directories().end());
 
   std::unique_ptr<Node> node(new Node(state, settings));
-  node->store_ = PCACHE_TRY(store::OpenRocksStore(connect::StorePath(state.path()), memory.store));
+  node->store_ = PCACHE_TRY(store::Rebased(
+      PCACHE_TRY(store::OpenRocksStore(connect::StorePath(state.path()), memory.store))));
+  node->dumps_ =
+      master::ServeDumps([store = node->store_](const std::string&) { return store; }, dispatcher);
   master::ServeJobTable(*node->store_, dispatcher);
-  node->master_ = PCACHE_TRY(master::Start({.link = settings.link(), .memory_bytes = memory.master},
-                                           *node->store_, origins, dispatcher));
+  node->master_ = PCACHE_TRY(master::Start(
+      {.link = settings.link(),
+       .memory_bytes = memory.master,
+       .inherited_leases = legacy != nullptr ? legacy->leases() : std::vector<LeaseId>()},
+      *node->store_, origins, dispatcher));
   master::ServeDatasetTable(*node->master_, dispatcher);
   PCACHE_TRY(CheckNothingStranded(state, caches, dispatcher));
   for (const std::string& cache : caches) PCACHE_TRY(state.PrepareCache(cache));
@@ -76,8 +84,8 @@ Result<std::unique_ptr<Node>> Node::Start(StateDirectory& state, const pb::NodeS
                                             .memory_bytes = memory.worker,
                                             .verify_always = settings.verify_always()},
                                            origins, dispatcher));
-  node->client_ =
-      PCACHE_TRY(client::Connect(dispatcher, dispatcher, {.memory_bytes = memory.client}));
+  node->client_ = PCACHE_TRY(
+      client::Connect(dispatcher, dispatcher, {.memory_bytes = memory.client, .legacy = legacy}));
   node->upkeep_ = PCACHE_TRY(jobs::StartUpkeep(*node->client_, origins));
   return node;
 }

@@ -4,6 +4,7 @@
 
 #include "cli/daemon/state_directory.h"
 #include "client/client.h"
+#include "client/legacy.h"
 #include "jobs/upkeep.h"
 #include "master/master.h"
 #include "origin/origin.h"
@@ -42,11 +43,13 @@ struct MemoryShares {
 // that persists changes. Destruction stops them in reverse, and syncs the store.
 class Node {
  public:
-  // The roles meet in `dispatcher`. It and `state` must outlive the node.
+  // The roles meet in `dispatcher`. It, `state` and `legacy`, which may be null, must outlive the
+  // node.
   [[nodiscard]] static Result<std::unique_ptr<Node>> Start(StateDirectory& state,
                                                            const pb::NodeSettings& settings,
                                                            std::shared_ptr<origin::Origin> origin,
-                                                           rpc::Dispatcher& dispatcher);
+                                                           rpc::Dispatcher& dispatcher,
+                                                           client::Legacy* legacy = nullptr);
   ~Node();
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
@@ -64,7 +67,8 @@ class Node {
 
   StateDirectory& state_;
   pb::NodeSettings settings_;
-  std::unique_ptr<store::Store> store_;
+  std::shared_ptr<store::Store> store_;
+  std::shared_ptr<void> dumps_;
   std::unique_ptr<master::Master> master_;
   std::unique_ptr<worker::Worker> worker_;
   std::unique_ptr<client::LinkClient> client_;

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -23,18 +24,6 @@ namespace {
 // SIGKILL, which loses nothing that was closed.
 constexpr Duration kExitDeadline = 20s;
 constexpr Duration kTrimInterval = 10s;
-
-sigset_t StopSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGTERM, SIGINT, SIGHUP}) {
-    // A signal that we were started to ignore, as by nohup, stays ignored.
-    struct sigaction inherited{};
-    sigaction(number, nullptr, &inherited);
-    if (number != SIGHUP || inherited.sa_handler != SIG_IGN) sigaddset(&signals, number);
-  }
-  return signals;
-}
 
 bool AwaitStopSignal(Duration wait) {
   static const sigset_t kSignals = StopSignals();
@@ -66,9 +55,42 @@ void ExitAfter(Duration deadline) {
   }).detach();
 }
 
-// `started` is called once the service works. If it fails, the service stops.
-Status Serve(const ProcessPlan& plan, const StartService& start,
-             const std::function<Status()>& started) {
+[[noreturn]] void BecomeDaemon(const ProcessPlan& plan, const ProcessBody& body, UniqueFd parent) {
+  setsid();
+  // Descriptors that the caller left open could keep other mounts busy and its pipes unfinished.
+  CloseOtherDescriptors({parent.get()});
+  ExitWith(body([&]() -> Status {
+    PCACHE_TRY(LeaveCaller(plan));
+    if (write(parent.get(), "!", 1) != 1) return Fail(Code::kInterrupted, "mount was interrupted");
+    parent.Reset();
+    return {};
+  }));
+}
+
+// With one of them closed, some other file would take its number and receive our messages.
+void OpenStandardStreams() {
+  UniqueFd filler(open("/dev/null", O_RDWR));
+  while (filler && filler.get() <= STDERR_FILENO) {
+    std::ignore = filler.Release();
+    filler.Reset(open("/dev/null", O_RDWR));
+  }
+}
+
+}  // namespace
+
+sigset_t StopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) {
+    // A signal that we were started to ignore, as by nohup, stays ignored.
+    struct sigaction inherited{};
+    sigaction(number, nullptr, &inherited);
+    if (number != SIGHUP || inherited.sa_handler != SIG_IGN) sigaddset(&signals, number);
+  }
+  return signals;
+}
+
+Status Serve(const ProcessPlan& plan, const StartService& start, const Attendance& attendance) {
   PrepareProcess();
   const auto state = PCACHE_TRY(StateDirectory::Lock(plan.state, plan.kind));
   SetLogLevel(plan.log_level);
@@ -83,17 +105,19 @@ Status Serve(const ProcessPlan& plan, const StartService& start,
     if (!running && signalled && plan.kind == connect::StateKind::kServer) return {};
     daemon = PCACHE_TRY(std::move(running));
   }
-  Status announced = daemon->Announce();
+  Status announced = attendance.announces ? daemon->Announce() : Status();
   std::ignore = std::fflush(stdout);
-  if (announced) announced = started();
+  if (announced) announced = attendance.started(*daemon);
 
   for (Instant trimmed = Now(); announced && !signalled && !daemon->Finished();) {
     signalled = AwaitStopSignal(kCancelPollInterval);
+    if (attendance.running && !signalled) attendance.running(*daemon);
     if (Now() - trimmed < kTrimInterval) continue;
     malloc_trim(0);
     trimmed = Now();
   }
   LogInfo("stopping{}", signalled ? " on a signal" : "");
+  if (attendance.stopping) attendance.stopping();
   ExitAfter(kExitDeadline);
   daemon->WindDown();
   daemon.reset();
@@ -101,7 +125,6 @@ Status Serve(const ProcessPlan& plan, const StartService& start,
   return announced;
 }
 
-// Lets go of the terminal, or of the pipes that a caller is reading to their end.
 Status LeaveCaller(const ProcessPlan& plan) {
   const UniqueFd null(open("/dev/null", O_RDWR | O_CLOEXEC));
   // What the runtime prints on a crash belongs in the log.
@@ -114,39 +137,36 @@ Status LeaveCaller(const ProcessPlan& plan) {
   return {};
 }
 
-[[noreturn]] void BecomeDaemon(const ProcessPlan& plan, const StartService& start,
-                               UniqueFd parent) {
-  setsid();
-  // Descriptors that the caller left open could keep other mounts busy and its pipes unfinished.
-  const auto kept = static_cast<unsigned>(parent.get());
-  close_range(STDERR_FILENO + 1, kept - 1, 0);
-  close_range(kept + 1, ~0U, 0);
-
-  const Status served = Serve(plan, start, [&]() -> Status {
-    PCACHE_TRY(LeaveCaller(plan));
-    if (write(parent.get(), "!", 1) != 1) return Fail(Code::kInterrupted, "mount was interrupted");
-    parent.Reset();
-    return {};
-  });
-  if (served) _exit(0);
-  WarnLine(served.error().message);
-  _exit(served.error().code == Code::kInvalid ? 2 : 1);
+void ExitWith(const Status& outcome) {
+  std::ignore = std::fflush(nullptr);
+  if (outcome) _exit(0);
+  if (!outcome.error().message.empty()) WarnLine(outcome.error().message);
+  _exit(outcome.error().code == Code::kInvalid ? 2 : 1);
 }
 
-// With one of them closed, some other file would take its number and receive our messages.
-void OpenStandardStreams() {
-  UniqueFd filler(open("/dev/null", O_RDWR));
-  while (filler && filler.get() <= STDERR_FILENO) {
-    std::ignore = filler.Release();
-    filler.Reset(open("/dev/null", O_RDWR));
+Status OutcomeOfChild(const ProcessPlan& plan, int wait_status) {
+  if (WIFSIGNALED(wait_status)) {
+    return Fail(Code::kInternal, "the daemon died of signal {}; see {}", WTERMSIG(wait_status),
+                connect::LogPath(plan.state));
   }
+  if (WEXITSTATUS(wait_status) == 0) return {};
+  // The child has said why.
+  return Fail(WEXITSTATUS(wait_status) == 2 ? Code::kInvalid : Code::kIo, "");
 }
 
-}  // namespace
+void CloseOtherDescriptors(std::vector<int> kept) {
+  std::ranges::sort(kept);
+  int first = STDERR_FILENO + 1;
+  for (const int fd : kept) {
+    if (fd > first) close_range(first, fd - 1, 0);
+    first = std::max(first, fd + 1);
+  }
+  close_range(first, ~0U, 0);
+}
 
-Status RunDaemon(const ProcessPlan& plan, const StartService& start) {
+Status Launch(const ProcessPlan& plan, const ProcessBody& body) {
   OpenStandardStreams();
-  if (plan.foreground) return Serve(plan, start, [] { return Status(); });
+  if (plan.foreground) return body([] { return Status(); });
 
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return FailErrno(errno, "cannot start the daemon");
@@ -157,19 +177,21 @@ Status RunDaemon(const ProcessPlan& plan, const StartService& start) {
   if (child < 0) return FailErrno(errno, "cannot start the daemon");
   if (child == 0) {
     from_child.Reset();
-    BecomeDaemon(plan, start, std::move(to_parent));
+    BecomeDaemon(plan, body, std::move(to_parent));
   }
 
   to_parent.Reset();
   if (char mounted = 0; read(from_child.get(), &mounted, 1) == 1) return {};
   int status = 0;
   waitpid(child, &status, 0);
-  if (WIFSIGNALED(status)) {
-    return Fail(Code::kInternal, "the daemon died of signal {} while starting; see {}",
-                WTERMSIG(status), connect::LogPath(plan.state));
-  }
-  // The child has said why.
-  return Fail(WEXITSTATUS(status) == 2 ? Code::kInvalid : Code::kIo, "");
+  PCACHE_TRY(OutcomeOfChild(plan, status));
+  return Reported();
+}
+
+Status RunDaemon(const ProcessPlan& plan, const StartService& start) {
+  return Launch(plan, [&](const std::function<Status()>& started) {
+    return Serve(plan, start, {.started = [&](Service&) { return started(); }});
+  });
 }
 
 }  // namespace pcache::cli

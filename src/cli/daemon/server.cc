@@ -18,7 +18,9 @@
 #include "master/cluster/cluster_master.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/daemon_methods.h"
+#include "rpc/tracer.h"
 #include "rpc/worker_methods.h"
+#include "store/rebased_store.h"
 #include "store/rocks_store.h"
 #include "store/synced_store.h"
 #include "worker/cluster/member.h"
@@ -120,14 +122,14 @@ class RunningServer final : public Server {
  private:
   Result<std::shared_ptr<store::Store>> OpenStore(const std::string& url) const {
     if (url.empty()) {
-      return std::make_shared<store::SyncedStore>(
-          PCACHE_TRY(store::OpenRocksStore(connect::StorePath(plan_.state), memory_.store)));
+      return store::Rebased(std::make_shared<store::SyncedStore>(
+          PCACHE_TRY(store::OpenRocksStore(connect::StorePath(plan_.state), memory_.store))));
     }
     store::EtcdOptions options = plan_.etcd;
     options.url = url;
     options.scratch_directory = fmt::format("{}/mirror-{:016x}", plan_.state, Hash64(url));
     options.memory_bytes = memory_.store;
-    return PCACHE_TRY(store::OpenEtcdStore(options));
+    return store::Rebased(PCACHE_TRY(store::OpenEtcdStore(options)));
   }
 
   Status StartMaster(const std::shared_ptr<store::Store>& store) {
@@ -210,6 +212,7 @@ class RunningServer final : public Server {
       self.set_run(run_);
       return self;
     });
+    rpc::ServeTrace(all_methods_);
     all_methods_.Handle(rpc::kOriginStatus, [this](const pb::Empty&) -> Result<pb::OriginStatus> {
       return origins_.Report();
     });

@@ -183,7 +183,8 @@ Result<std::vector<Residency>> Supply::Stat(rpc::Channel& worker,
     for (int i = 0; i < reply.states_size(); ++i) {
       found.push_back({.data_bytes = request.ranges(i).length(),
                        .cached_bytes = reply.states(i).cached_bytes(),
-                       .pinned = reply.states(i).pinned()});
+                       .pinned = reply.states(i).pinned(),
+                       .used_at = reply.states(i).used_at()});
     }
   }
   return found;

@@ -7,6 +7,7 @@
 #include "client/datasets/tree_nodes.h"
 #include "dataset/names.h"
 #include "proto/master.pb.h"
+#include "proto/rules.pb.h"
 
 namespace pcache::client {
 namespace {
@@ -197,6 +198,9 @@ class ClientWithDatasets final : public Client {
     return tree_.Has(node) ? pb::Backlog() : client_.GetBacklog(node, query);
   }
   Result<Space> GetSpace() override { return client_.GetSpace(); }
+  Result<pb::Limits> GetLimits(const NodeRef& node) override {
+    return tree_.Has(node) ? pb::Limits() : client_.GetLimits(node);
+  }
 
   rpc::Channel& master() override { return client_.master(); }
   rpc::Channel& worker() override { return client_.worker(); }

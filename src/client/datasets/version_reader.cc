@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/cancel.h"
 #include "base/limits.h"
 #include "client/datasets/files.h"
 #include "client/datasets/mapped_manifest.h"
@@ -50,7 +51,8 @@ Result<std::unique_ptr<Version>> OpenVersion(rpc::Channel& master, rpc::Channel&
 }
 
 VersionReader::VersionReader(rpc::Channel& master, rpc::Channel& worker, pb::DatasetVersion record)
-    : record_(std::move(record)),
+    : master_(master),
+      record_(std::move(record)),
       objects_(master, record_),
       supply_(objects_, worker),
       kept_(kKeptPiecesBytes) {}
@@ -146,7 +148,21 @@ Result<VersionReader::Bytes> VersionReader::KeptPiece(dataset::FileIndex file,
   return kept_.Put(key, std::move(room), std::max(size, 4 * kKiB));
 }
 
+// For a link that warms by itself. It is only a hint, so no reader waits long for it.
+void VersionReader::NoteReading(size_t pieces) {
+  static constexpr size_t kPiecesOfAGlance = 16;
+  if (pieces_read_ > kPiecesOfAGlance) return;
+  const size_t before = pieces_read_.fetch_add(pieces);
+  if (before > kPiecesOfAGlance || before + pieces <= kPiecesOfAGlance) return;
+  pb::DatasetRef ref;
+  ref.set_name(record_.name());
+  ref.set_version(fmt::format("v{}", record_.number()));
+  ref.set_reading(true);
+  std::ignore = AnswerWithin(200ms, [&] { return master_.Call(rpc::kGetDataset, ref); });
+}
+
 Status VersionReader::Read(std::vector<Piece> pieces, Way way) {
+  NoteReading(pieces.size());
   for (const Piece& piece : pieces) loader_->NoteRead(piece);
   CopyMapped(pieces);
   if (!pieces.empty() && local_->Map(ObjectsOf(pieces))) CopyMapped(pieces);

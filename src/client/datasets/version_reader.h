@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -60,6 +61,11 @@ class VersionReader final : public Version {
   // Returns whether there was any to evict.
   bool EvictDamaged(std::span<const Piece> pieces);
   [[nodiscard]] std::string Describe(dataset::FileIndex file) const;
+
+  void NoteReading(size_t pieces);
+
+  rpc::Channel& master_;
+  std::atomic<size_t> pieces_read_ = 0;  // Until the master has been told.
 
   // Each uses those above it.
   const pb::DatasetVersion record_;

@@ -71,6 +71,7 @@ Result<pb::StatBlobsReply> Census::Stat(const pb::StatBlobsRequest& request) {
     pb::StatBlobsReply::State& state = *reply.add_states();
     state.set_cached_bytes(answers[i].most_bytes);
     state.set_pinned(answers[i].pinned);
+    state.set_used_at(answers[i].used_at);
     state.set_damaged(answers[i].damaged &&
                       answers[i].most_sound_bytes < questions[i].range.length());
   }
@@ -131,6 +132,7 @@ Result<std::vector<Census::Answer>> Census::Ask(std::span<const Question> questi
         answer.most_sound_bytes = std::max(answer.most_sound_bytes, state.cached_bytes());
       }
       answer.pinned |= state.pinned();
+      answer.used_at = std::max(answer.used_at, state.used_at());
       answer.damaged |= state.damaged();
       if (state.cached_bytes() > 0) answer.holders.push_back(worker);
     }

@@ -25,6 +25,7 @@ class Census {
     uint64_t most_sound_bytes = 0;  // Of the copies that are not damaged.
     bool pinned = false;
     bool damaged = false;
+    uint32_t used_at = 0;
     std::vector<WorkerId> holders;
   };
 

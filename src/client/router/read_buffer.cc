@@ -61,6 +61,7 @@ std::optional<bool> ReadBuffer::Take(BlobId id, uint64_t offset, ByteBuffer out)
   bool good = covered == range.length;
   bool missed = false;
   for (const SlicePtr& slice : slices) {
+    const Awaiting awaiting(slice->trace);
     good = good && WaitUntil(slice->arrived, lock, Instant::max(), [&] { return slice->done; }) &&
            slice->good;
     missed |= slice->missed;
@@ -156,7 +157,10 @@ void ReadBuffer::Launch(const Stream& stream, ByteRange range) {
   request.set_new_use(range.offset == 0);
   const bool queued =
       threads_.TrySubmit([this, mine = slice, request = std::move(request)]() mutable {
-        const auto reply = peers_.Read(request, {mine->room.get(), mine->range.length});
+        const auto reply = [&] {
+          const Trace::Scope traced(mine->trace, Hop::kWorker);
+          return peers_.Read(request, {mine->room.get(), mine->range.length});
+        }();
         const std::scoped_lock lock(mutex_);
         mine->done = true;
         mine->good = reply.has_value();

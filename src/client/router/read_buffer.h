@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/thread_pool.h"
+#include "base/trace.h"
 #include "cluster/peer_reader.h"
 
 namespace pcache::client {
@@ -36,6 +37,7 @@ class ReadBuffer {
     uint64_t taken_bytes = 0;
     Instant touched_at;
     std::condition_variable arrived;
+    Trace trace;
   };
   using SlicePtr = std::shared_ptr<Slice>;
   struct Stream {

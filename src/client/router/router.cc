@@ -36,6 +36,7 @@ class AssembledRouter final : public rpc::Channel {
 }  // namespace
 
 std::unique_ptr<rpc::Channel> NewRouter(cluster::View& view, WorkerId home, uint64_t memory_bytes) {
+  if (home != 0) view.NoteHome(home);
   return std::make_unique<AssembledRouter>(view, home, memory_bytes);
 }
 

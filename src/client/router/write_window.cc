@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "base/trace.h"
 #include "base/written_blob.h"
 
 namespace pcache::client {
@@ -63,6 +64,7 @@ Status WriteWindow::AddToStripe(Lock& lock, BlobId id, const BlobPtr& blob, Byte
     return {};
   }
 
+  const InHop hop(Hop::kPeer);
   PCACHE_TRY(WaitUntil(progressed_, lock, Instant::max(), [&] {
     if (used_bytes_ + bytes.size() <= capacity_bytes_) return true;
     for (const auto& [each_id, each] : blobs_) Hurry(each);
@@ -157,6 +159,7 @@ Status WriteWindow::Push(std::span<const BlobId> ids) {
       --left;
     }
   }
+  const InHop hop(Hop::kPeer);
   for (size_t i = 0; i < awaited.size(); ++i) {
     const Stripe& stripe = *awaited[i].second;
     PCACHE_TRY(WaitUntil(progressed_, lock, Instant::max(),

@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "fuse/handlers/handlers.h"
+#include "proto/rules.pb.h"
 
 namespace pcache::fuse {
 namespace {
@@ -154,13 +155,19 @@ Result<Reply> SetAttributes(Session& session, Request& request) {
   return AnswerWith(session, id, node, ticket);
 }
 
-Result<Reply> GetSpace(Session& session, Request& /*request*/) {
-  const client::Space space = PCACHE_TRY(session.client.GetSpace());
+Result<Reply> GetSpace(Session& session, Request& request) {
+  client::Space space = PCACHE_TRY(session.client.GetSpace());
+  const auto asked = session.client.GetLimits(PCACHE_TRY(session.nodes.Ref(request.node())));
+  const pb::Limits limits = Is(asked, Code::kStale) ? pb::Limits() : PCACHE_TRY(asked);
+  const auto room = [](uint64_t max, uint64_t used) { return max - std::min(max, used); };
+  if (limits.max_bytes() != 0)
+    space = {limits.max_bytes(), room(limits.max_bytes(), limits.used_bytes())};
+  const uint64_t files = limits.max_files() != 0 ? limits.max_files() : kNominalInodes;
   return Reply::Of(fuse_statfs_out{.st = {.blocks = space.capacity_bytes / kSpaceBlockBytes,
                                           .bfree = space.writable_bytes / kSpaceBlockBytes,
                                           .bavail = space.writable_bytes / kSpaceBlockBytes,
-                                          .files = kNominalInodes,
-                                          .ffree = kNominalInodes,
+                                          .files = files,
+                                          .ffree = room(files, limits.used_files()),
                                           .bsize = kSpaceBlockBytes,
                                           .namelen = kMaxNameBytes,
                                           .frsize = kSpaceBlockBytes}});

@@ -56,7 +56,7 @@ Result<Reply> OpenDirectory(Session& session, Request& request) {
   session.refusals.Remove(request.header());
   if (!retry && !PCACHE_TRY(KernelIsCurrent(session, request.node())))
     return Refuse(session, request);
-  return Reply::Of(OpenOut{.handle = session.directories.Add(std::make_shared<DirectoryHandle>())});
+  return Reply::Of(OpenOut{.handle = session.AddDirectory(request.header().unique)});
 }
 
 Result<Reply> ReadDirectory(Session& session, Request& request) {
@@ -89,6 +89,10 @@ Result<Reply> ReadDirectory(Session& session, Request& request) {
     if (!writer.HasRoomFor(node.ref.name)) break;
     writer.Add(node.ref.name, node.ref.ino, node.attributes.mode, ++offset,
                plus ? OfferNode(session, request.node(), *handle, node) : fuse_entry_out{});
+  }
+  if (handle->note) {
+    handle->stream.Describe(in.offset, run, offset - run.offset, handle->kept);
+    handle->note.Write(handle->kept);
   }
   return std::move(writer).Finish();
 }

@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <optional>
 
 #include "base/log.h"
+#include "client/once.h"
 #include "fuse/handlers/handlers.h"
+#include "fuse/handlers/tracing.h"
+#include "rpc/tracer.h"
 
 namespace pcache::fuse {
 namespace {
@@ -65,6 +69,24 @@ constexpr auto kOperations = std::to_array<Operation>({
     {FUSE_DESTROY, "unmount", Acknowledge},
 });
 
+Reply Perform(const Operation& operation, Session& session, Request& request) {
+  std::optional<client::Once> once;
+  if (const Progress* progress = request.progress())
+    once.emplace(progress->slot, progress->sequence);
+  Result<Reply> reply = operation.handle(session, request);
+  if (reply) return *std::move(reply);
+
+  // Any other errno tells the program what happened. EIO tells it nothing.
+  const int error = ErrnoOf(reply.error().code);
+  const LogLevel level = error == EIO ? LogLevel::kWarning : LogLevel::kDebug;
+  if (LogEnabled(level)) {
+    const client::NodeRef node = session.nodes.Ref(request.node()).value_or(client::NodeRef{});
+    LogLine(level, fmt::format("{} at \"{}\" (inode {}): {}", operation.name, node.name, node.ino,
+                               reply.error().message));
+  }
+  return Reply::Errno(error);
+}
+
 }  // namespace
 
 Reply Dispatch(Session& session, Request& request) {
@@ -73,18 +95,15 @@ Reply Dispatch(Session& session, Request& request) {
   // The kernel remembers ENOSYS and does without: it copies ranges itself, for example.
   if (operation == kOperations.end()) return Reply::Errno(ENOSYS);
 
-  Result<Reply> reply = operation->handle(session, request);
-  if (reply) return *std::move(reply);
-
-  // Any other errno tells the program what happened. EIO tells it nothing.
-  const int error = ErrnoOf(reply.error().code);
-  const LogLevel level = error == EIO ? LogLevel::kWarning : LogLevel::kDebug;
-  if (LogEnabled(level)) {
-    const client::NodeRef node = session.nodes.Ref(request.node()).value_or(client::NodeRef{});
-    LogLine(level, fmt::format("{} at \"{}\" (inode {}): {}", operation->name, node.name, node.ino,
-                               reply.error().message));
+  const uint32_t opcode = operation->opcode;
+  if (!rpc::IsTracing() || opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET ||
+      opcode == FUSE_IOCTL) {
+    return Perform(*operation, session, request);
   }
-  return Reply::Errno(error);
+  rpc::TracedRequest traced(EventOf(session, request, operation->name));
+  Reply reply = Perform(*operation, session, request);
+  CompleteEvent(traced.event(), request, reply);
+  return reply;
 }
 
 }  // namespace pcache::fuse

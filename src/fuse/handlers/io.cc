@@ -105,6 +105,11 @@ Result<Reply> Write(Session& session, Request& request) {
                         .privileged = (in.write_flags & FUSE_WRITE_KILL_SUIDGID) == 0};
   PCACHE_TRY(ChangeData(session, *handle, what, [&](const client::Attributes& before) {
     if (appends) offset = before.size;
+    // An earlier daemon may have stored these bytes already, and they must not be added again.
+    if (Progress* progress = request.progress()) {
+      if (progress->appended_at == 0) progress->appended_at = offset + 1;
+      offset = progress->appended_at - 1;
+    }
     return handle->file->Write(offset, bytes);
   }));
 

@@ -64,14 +64,17 @@ BackingId TryPassthrough(Session& session, FileHandle& handle, const KnownNode& 
   return backing;
 }
 
-OpenOut Publish(Session& session, std::shared_ptr<FileHandle> handle, BackingId backing) {
+OpenOut Publish(Session& session, const Request& request, std::shared_ptr<FileHandle> handle,
+                BackingId backing) {
   uint32_t flags = 0;
   if (handle->mode == IoMode::kPassthrough) flags |= kOpenPassthrough;
   if (handle->mode == IoMode::kDirect) flags |= FOPEN_DIRECT_IO;
   if (handle->mode != IoMode::kPassthrough && !handle->emptied_cache) flags |= FOPEN_KEEP_CACHE;
   // A reader's close has nothing to do, unless it is to end locks taken through another handle.
   if (!handle->writable && !session.lock_owners.Any(handle->ino)) flags |= FOPEN_NOFLUSH;
-  return {.handle = session.files.Add(std::move(handle)), .flags = flags, .backing = backing};
+  return {.handle = session.AddFile(std::move(handle), request.header().unique),
+          .flags = flags,
+          .backing = backing};
 }
 
 // Counts the handle as a plain one. False if passthrough has taken the node.
@@ -95,7 +98,9 @@ Result<std::shared_ptr<client::File>> OpenFile(Session& session, NodeId id, cons
 
 // Fails with kStale if the open should be made again, on whatever the path now leads to. A retry
 // is the kernel's last attempt, so it makes do with the node that it has.
-Result<OpenOut> OpenNode(Session& session, NodeId id, const fuse_open_in& in, bool retry) {
+Result<OpenOut> OpenNode(Session& session, const Request& request, const fuse_open_in& in,
+                         bool retry) {
+  const NodeId id = request.node();
   const auto stale = [] { return Fail(Code::kStale, "the kernel's node is out of date"); };
   const ChangeLog::Ticket ticket = session.changes.ticket();
   if (retry) PCACHE_TRY(session.client.CatchUpAt(PCACHE_TRY(session.nodes.Ref(id))));
@@ -117,7 +122,7 @@ Result<OpenOut> OpenNode(Session& session, NodeId id, const fuse_open_in& in, bo
   if (!handle->writable) {
     if (const BackingId backing = TryPassthrough(session, *handle, known, attributes.size)) {
       handle->mode = IoMode::kPassthrough;
-      return Publish(session, handle, backing);
+      return Publish(session, request, handle, backing);
     }
   }
   const bool truncates = (in.flags & O_TRUNC) != 0;
@@ -137,7 +142,7 @@ Result<OpenOut> OpenNode(Session& session, NodeId id, const fuse_open_in& in, bo
     handle->emptied_cache = false;  // Truncation has accounted for the pages.
   }
   if (session.changes.ReportedSince(ticket, known.ref)) session.notifier.Recheck(id);
-  return Publish(session, handle, 0);
+  return Publish(session, request, handle, 0);
 }
 
 }  // namespace
@@ -145,7 +150,7 @@ Result<OpenOut> OpenNode(Session& session, NodeId id, const fuse_open_in& in, bo
 Result<Reply> Open(Session& session, Request& request) {
   const auto in = PCACHE_TRY(request.Take<fuse_open_in>());
   const bool retry = session.refusals.IsRetry(request.header());
-  const Result<OpenOut> opened = OpenNode(session, request.node(), in, retry);
+  const Result<OpenOut> opened = OpenNode(session, request, in, retry);
   const bool gone = !opened && MeansGone(opened.error());
   if (gone && !retry) {
     const Ino to_write = WritesTo(in.flags) ? PCACHE_TRY(session.nodes.Ref(request.node())).ino : 0;
@@ -185,7 +190,7 @@ Result<Reply> Create(Session& session, Request& request) {
     return Refuse(session, request);
   }
   session.refusals.Remove(request.header());
-  return Reply::Of(entry, Publish(session, handle, 0));
+  return Reply::Of(entry, Publish(session, request, handle, 0));
 }
 
 Result<Reply> Flush(Session& session, Request& request) {
@@ -206,6 +211,7 @@ Result<Reply> Flush(Session& session, Request& request) {
 // The program has long gone on, so a failure here can only be logged.
 Result<Reply> Release(Session& session, Request& request) {
   const auto in = PCACHE_TRY(request.Take<fuse_release_in>());
+  // Its note lasts until this returns, so a successor that repeats the request finds it too.
   const auto handle = PCACHE_TRY(session.files.Remove(in.fh));
   const std::vector<LockOwner> owners = session.lock_owners.BeginRelease(handle->ino, in.fh);
   NoteUse(session, *handle);

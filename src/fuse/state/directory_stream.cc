@@ -22,6 +22,30 @@ Result<DirectoryStream::Run> DirectoryStream::Read(uint64_t offset, const Fetch&
              .offset = pages_.back().offset + index};
 }
 
+void DirectoryStream::Describe(uint64_t asked_offset, const Run& run, size_t count,
+                               pb::DirectoryNote& note) const {
+  const Page& page = pages_.back();
+  const size_t index = run.offset - page.offset;
+  note.set_asked_offset(asked_offset);
+  note.set_offset(run.offset);
+  note.set_after(index > 0 ? current_.nodes[index - 1].ref.name : page.after);
+  note.clear_names();
+  for (const client::Node& node : run.nodes.first(count)) note.add_names(node.ref.name);
+  note.set_unused_offset(page.offset + page.count + 1);
+}
+
+void DirectoryStream::Inherit(const pb::DirectoryNote& note) {
+  if (note.unused_offset() == 0) return;
+  pages_ = {
+      {.offset = kStart},
+      {.offset = std::clamp(note.asked_offset(), kStart, note.offset()), .after = note.after()},
+      {.offset = note.offset(),
+       .after = note.after(),
+       .names = {note.names().begin(), note.names().end()}},
+      // No offset leads to this one, so the next Read loads a page.
+      {.offset = note.unused_offset()}};
+}
+
 Result<size_t> DirectoryStream::Seek(uint64_t offset, const Fetch& fetch) {
   const auto next = std::ranges::upper_bound(pages_, std::max(offset, kStart), {}, &Page::offset);
   const Page& page = *std::prev(next);

@@ -7,6 +7,7 @@
 
 #include "base/result.h"
 #include "client/types.h"
+#include "proto/estate.pb.h"
 
 namespace pcache::fuse {
 
@@ -28,6 +29,11 @@ class DirectoryStream {
 
   // Some of the entries that follow `offset`.
   [[nodiscard]] Result<Run> Read(uint64_t offset, const Fetch& fetch);
+
+  // Where a reply of the first `count` nodes of the latest Read leaves the stream.
+  void Describe(uint64_t asked_offset, const Run& run, size_t count, pb::DirectoryNote& note) const;
+  // For a new stream. Only the offsets of that reply stay exact.
+  void Inherit(const pb::DirectoryNote& note);
 
   // Forgets every offset, so that reading from kStart sees the directory afresh.
   void Rewind() { *this = {}; }

@@ -3,11 +3,13 @@
 #include <atomic>
 #include <memory>
 
+#include "base/estate.h"
 #include "client/file.h"
 #include "fuse/wire/protocol.h"
 
 namespace pcache::fuse {
 
+// The numbers are those of pb::FileNote::Mode.
 enum class IoMode : uint8_t {
   kCached,       // Through the kernel's page cache; writes still reach us at once.
   kDirect,       // Around it, except for mappings.
@@ -27,6 +29,7 @@ struct FileHandle {
   std::atomic<uint64_t> direct_reads = 0;
   std::atomic<uint64_t> direct_read_bytes = 0;
 
+  Estate::Note note;  // Outlasts the file, whose end may commit writes.
   std::shared_ptr<client::File> file;
   // The bytes of `opened_version`, when reads can be answered straight from the cache file.
   std::unique_ptr<client::Descriptor> descriptor;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
 
 #include "base/result.h"
+#include "fuse/state/numbering.h"
 #include "fuse/wire/protocol.h"
 
 namespace pcache::fuse {
@@ -14,10 +16,12 @@ namespace pcache::fuse {
 template <typename Handle>
 class HandleTable {
  public:
-  [[nodiscard]] HandleId Add(std::shared_ptr<Handle> handle) {
+  explicit HandleTable(const Estate* estate) : next_id_(FirstNumberIn(estate)) {}
+
+  [[nodiscard]] HandleId NewId() { return next_id_++; }
+  void Add(HandleId id, std::shared_ptr<Handle> handle) {
     const std::scoped_lock lock(mutex_);
-    handles_.emplace(next_id_, std::move(handle));
-    return next_id_++;
+    handles_.emplace(id, std::move(handle));
   }
 
   [[nodiscard]] Result<std::shared_ptr<Handle>> Get(HandleId id) const {
@@ -55,9 +59,9 @@ class HandleTable {
     return Fail(Code::kInvalid, "handle {} is not open", id);
   }
 
-  mutable std::mutex mutex_;  // Guards everything below.
-  std::unordered_map<HandleId, std::shared_ptr<Handle>> handles_;
-  HandleId next_id_ = 1;
+  std::atomic<HandleId> next_id_;
+  mutable std::mutex mutex_;
+  std::unordered_map<HandleId, std::shared_ptr<Handle>> handles_;  // Guarded by mutex_.
 };
 
 }  // namespace pcache::fuse

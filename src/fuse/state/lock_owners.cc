@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/cancel.h"
+#include "proto/estate.pb.h"
 
 namespace pcache::fuse {
 namespace {
@@ -16,13 +17,29 @@ auto OwnersOfFile(Owners& owners, Ino ino) {
 
 }  // namespace
 
+LockOwners::LockOwners(Estate* estate) : estate_(estate) {
+  if (estate == nullptr) return;
+  for (auto& [note, kept] : estate->Inherit<pb::LockOwnerNote>(Estate::Kind::kLockOwner)) {
+    owners_[{.ino = kept.ino(), .flock = kept.flock(), .id = kept.owner()}] = {
+        .handle = kept.handle(), .note = std::move(note)};
+  }
+}
+
 Status LockOwners::Add(const LockOwner& owner, HandleId handle) {
   std::unique_lock lock(mutex_);
   PCACHE_TRY(WaitUntil(released_, lock, Instant::max(), [&] {
     const auto found = owners_.find(owner);
     return found == owners_.end() || !found->second.releasing;
   }));
-  owners_[owner].handle = handle;
+  Holding& holding = owners_[owner];
+  holding.handle = handle;
+  if (!holding.note) holding.note = {estate_, Estate::Kind::kLockOwner};
+  pb::LockOwnerNote kept;
+  kept.set_ino(owner.ino);
+  kept.set_owner(owner.id);
+  kept.set_flock(owner.flock);
+  kept.set_handle(handle);
+  holding.note.Write(kept);
   return {};
 }
 

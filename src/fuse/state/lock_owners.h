@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/estate.h"
 #include "base/ids.h"
 #include "base/result.h"
 #include "fuse/wire/protocol.h"
@@ -23,6 +24,9 @@ struct LockOwner {
 // locks themselves are the master's. Thread-safe.
 class LockOwners {
  public:
+  // With an `estate` it keeps them there too, and begins with what that has.
+  explicit LockOwners(Estate* estate = nullptr);
+
   // Call before asking for a lock. It waits out a release of the same owner's earlier locks, which
   // would otherwise take the new one with it.
   [[nodiscard]] Status Add(const LockOwner& owner, HandleId handle);
@@ -40,8 +44,10 @@ class LockOwners {
   struct Holding {
     HandleId handle = 0;  // The last one used.
     bool releasing = false;
+    Estate::Note note;
   };
 
+  Estate* const estate_;
   mutable std::mutex mutex_;
   std::condition_variable released_;
   std::map<LockOwner, Holding> owners_;  // Guarded by mutex_.

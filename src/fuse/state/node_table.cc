@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
+#include "fuse/state/numbering.h"
+
 namespace pcache::fuse {
 namespace {
 
@@ -9,6 +12,8 @@ namespace {
 constexpr uint64_t kBytesPerNode = sizeof(KnownNode) + 256;
 // A name is held by the node's reference, its entry and the index.
 constexpr uint64_t kCopiesOfName = 3;
+// Its note in the estate, and the slot that finds it.
+constexpr uint64_t kBytesPerNote = 256 + 64;
 
 bool SameTime(const timespec& a, const timespec& b) {
   return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
@@ -42,10 +47,13 @@ bool KnownNode::Differs(const client::Attributes& actual) const {
           !SameTime(told.mtime, actual.mtime) || !SameTime(told.ctime, actual.ctime));
 }
 
-NodeTable::NodeTable(const client::Node& root, uint64_t capacity_bytes)
-    : capacity_bytes_(capacity_bytes) {
+NodeTable::NodeTable(const client::Node& root, uint64_t capacity_bytes, Estate* estate)
+    : capacity_bytes_(capacity_bytes),
+      estate_(estate),
+      next_id_(FirstNumberIn(estate) + kRootNode) {
   nodes_[kRootNode] = {.ref = root.ref, .lookups = 1, .told = root.attributes};
   current_[root.ref.ino] = kRootNode;
+  if (estate_ != nullptr) Inherit();
 }
 
 Result<KnownNode> NodeTable::Get(NodeId id) const {
@@ -97,6 +105,20 @@ size_t NodeTable::size() const {
   return nodes_.size();
 }
 
+std::string NodeTable::PathOf(NodeId id) const {
+  const std::scoped_lock lock(mutex_);
+  std::string path;
+  for (size_t depth = 0; id != kRootNode && depth <= kMaxDepth; ++depth) {
+    const auto found = nodes_.find(id);
+    if (found == nodes_.end()) break;
+    const KnownNode& node = found->second;
+    path.insert(0, '/' + node.ref.name);
+    const auto parent = current_.find(node.ref.parent);
+    id = parent != current_.end() ? parent->second : 0;
+  }
+  return path.empty() ? "/" : path;
+}
+
 NodeTable::Entered NodeTable::Enter(const Entry& entry, const client::Node& node) {
   const std::scoped_lock lock(mutex_);
   Entered entered;
@@ -121,6 +143,7 @@ NodeTable::Entered NodeTable::Enter(const Entry& entry, const client::Node& node
   known.times_expired = false;
   known.used = true;
   AttachEntry(entry, entered.id);
+  Keep(entered.id, known);
   return entered;
 }
 
@@ -129,8 +152,12 @@ bool NodeTable::Forget(NodeId id, uint64_t lookups) {
   KnownNode* node = NodeOrNull(id);
   if (node == nullptr || id == kRootNode) return false;
   node->lookups -= std::min(lookups, node->lookups);
-  if (node->lookups > 0) return false;
+  if (node->lookups > 0) {
+    Keep(id, *node);
+    return false;
+  }
 
+  notes_.erase(id);
   while (!node->entries.empty()) DetachEntry(Entry(node->entries.back()));
   while (HasChildren(id)) DetachEntry(Entry(entries_.lower_bound({.directory = id})->first));
   RetireNode(id, *node);
@@ -154,6 +181,7 @@ void NodeTable::Move(const Entry& from, const Entry& to) {
   const NodeId id = found->second;
   DetachEntry(from);
   AttachEntry(to, id);
+  Keep(id, nodes_.at(id));
 }
 
 bool NodeTable::Observe(NodeId id, const client::Attributes& actual) {
@@ -174,6 +202,7 @@ void NodeTable::Tell(NodeId id, const client::Attributes& attributes) {
   if (KnownNode* node = NodeOrNull(id)) {
     node->told = attributes;
     node->times_expired = false;
+    Keep(id, *node);
   }
 }
 
@@ -200,7 +229,9 @@ void NodeTable::NotePagesWanted(NodeId id) {
 
 void NodeTable::NotePagesDropped(NodeId id, uint64_t data_version) {
   const std::scoped_lock lock(mutex_);
-  if (KnownNode* node = NodeOrNull(id)) node->pages_version = data_version;
+  KnownNode* node = NodeOrNull(id);
+  if (node != nullptr && std::exchange(node->pages_version, data_version) != data_version)
+    Keep(id, *node);
 }
 
 Ino NodeTable::BeginEdit(NodeId id) {
@@ -230,6 +261,7 @@ void NodeTable::NoteDataEdit(NodeId id, const DataEdit& edit) {
     node->pages_follow_edits = true;
   }
   if (node->pages_follow_edits) node->pages_version = edit.version_after;
+  Keep(id, *node);
 }
 
 BackingId NodeTable::OpenPassthrough(NodeId id, BackingId offered, uint64_t data_version) {
@@ -240,6 +272,7 @@ BackingId NodeTable::OpenPassthrough(NodeId id, BackingId offered, uint64_t data
     if (offered == 0 || node->edits_running > 0) return 0;
     node->backing = offered;
     node->backing_version = data_version;
+    Keep(id, *node);
   }
   ++node->passthrough_handles;
   node->used = true;
@@ -255,6 +288,12 @@ bool NodeTable::OpenPlain(NodeId id, bool drops_pages) {
   ++node->plain_handles;
   node->used = true;
   return true;
+}
+
+void NodeTable::CountHandle(NodeId id, bool passthrough) {
+  const std::scoped_lock lock(mutex_);
+  if (KnownNode* node = NodeOrNull(id))
+    ++(passthrough ? node->passthrough_handles : node->plain_handles);
 }
 
 bool NodeTable::Close(NodeId id, bool passthrough) {
@@ -318,16 +357,19 @@ void NodeTable::AttachEntry(const Entry& entry, NodeId id) {
 void NodeTable::DetachEntry(const Entry& entry) {
   const auto found = entries_.find(entry);
   if (found == entries_.end()) return;
-  KnownNode& node = nodes_.at(found->second);
+  const NodeId id = found->second;
+  KnownNode& node = nodes_.at(id);
   name_bytes_ -= entry.name.size();
   std::erase(node.entries, entry);
   entries_.erase(found);
   NameRef(node);
+  Keep(id, node);
 }
 
 void NodeTable::RetireNode(NodeId id, KnownNode& node) {
   if (id == kRootNode || std::exchange(node.retired, true)) return;
   current_.erase(node.ref.ino);
+  Keep(id, node);
 }
 
 // A node that has lost every name keeps its last one.
@@ -341,7 +383,8 @@ void NodeTable::NameRef(KnownNode& node) {
 }
 
 uint64_t NodeTable::bytes() const {
-  return (nodes_.size() * kBytesPerNode) + (name_bytes_ * kCopiesOfName);
+  return (nodes_.size() * kBytesPerNode) + (notes_.size() * kBytesPerNote) +
+         (name_bytes_ * kCopiesOfName);
 }
 
 }  // namespace pcache::fuse

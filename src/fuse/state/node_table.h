@@ -9,9 +9,11 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/estate.h"
 #include "base/result.h"
 #include "client/types.h"
 #include "fuse/wire/protocol.h"
+#include "proto/estate.pb.h"
 
 namespace pcache::fuse {
 
@@ -64,7 +66,8 @@ struct KnownNode {
 // while it holds its lock. Methods that change a node ignore one that has been forgotten.
 class NodeTable {
  public:
-  NodeTable(const client::Node& root, uint64_t capacity_bytes);
+  // With an `estate` it keeps them there too, and begins with what that has, but no handles.
+  NodeTable(const client::Node& root, uint64_t capacity_bytes, Estate* estate = nullptr);
 
   // These fail with kStale for a node that has been forgotten.
   [[nodiscard]] Result<KnownNode> Get(NodeId id) const;
@@ -75,6 +78,8 @@ class NodeTable {
   [[nodiscard]] std::vector<NodeId> Children(NodeId directory) const;
   [[nodiscard]] std::vector<NodeId> All() const;
   [[nodiscard]] size_t size() const;
+  // From the root of the mount, by the names that the kernel last used.
+  [[nodiscard]] std::string PathOf(NodeId id) const;
 
   // Names.
 
@@ -121,6 +126,8 @@ class NodeTable {
   // Returns false, counting no handle, if the node is current and has a backing, or if it has
   // passthrough handles. `drops_pages` says that the kernel will empty its cache for this open.
   [[nodiscard]] bool OpenPlain(NodeId id, bool drops_pages);
+  // For one that an earlier daemon opened.
+  void CountHandle(NodeId id, bool passthrough);
   // Returns whether that leaves a node that has a backing with no handle.
   bool Close(NodeId id, bool passthrough);
 
@@ -135,6 +142,8 @@ class NodeTable {
 
  private:
   // All of these need mutex_.
+  void Inherit();
+  void Keep(NodeId id, const KnownNode& node);
   KnownNode* NodeOrNull(NodeId id);
   bool HasChildren(NodeId directory) const;
   void AttachEntry(const Entry& entry, NodeId id);
@@ -144,12 +153,15 @@ class NodeTable {
   uint64_t bytes() const;
 
   const uint64_t capacity_bytes_;
+  Estate* const estate_;
 
   mutable std::mutex mutex_;  // Guards everything below.
   std::unordered_map<NodeId, KnownNode> nodes_;
   std::unordered_map<Ino, NodeId> current_;  // Without the retired ones.
   std::map<Entry, NodeId> entries_;
-  NodeId next_id_ = kRootNode + 1;
+  std::unordered_map<NodeId, Estate::Note> notes_;
+  pb::NodeNote draft_;  // Kept for its memory.
+  NodeId next_id_;
   uint64_t name_bytes_ = 0;
   size_t idle_hand_ = 0;  // A bucket of nodes_.
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "proto/estate.pb.h"
+
 namespace pcache::fuse {
 namespace {
 
@@ -17,11 +19,36 @@ uint64_t CallerOf(const fuse_in_header& header) {
 
 }  // namespace
 
+void Refusals::Inherit(const std::set<uint64_t>& unanswered) {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [note, kept] : estate_->Inherit<pb::RefusalNote>(Estate::Kind::kRefusal)) {
+    if (unanswered.contains(kept.request()) ||
+        Duration(kept.expires_ns()) < Now().time_since_epoch())
+      continue;
+    by_caller_[kept.caller()] = {.node = kept.node(),
+                                 .expires = Now() + kRetryWindow,
+                                 .request = kept.request(),
+                                 .note = std::move(note)};
+  }
+}
+
+void Refusals::Keep(uint64_t caller, Refusal& refusal) {
+  if (!refusal.note) refusal.note = {estate_, Estate::Kind::kRefusal};
+  pb::RefusalNote kept;
+  kept.set_caller(caller);
+  kept.set_request(refusal.request);
+  kept.set_node(refusal.node);
+  kept.set_expires_ns(Duration(refusal.expires.time_since_epoch()).count());
+  refusal.note.Write(kept);
+}
+
 void Refusals::Add(const fuse_in_header& refused, Ino to_write) {
   Remove(refused);
   const std::scoped_lock lock(mutex_);
-  by_caller_[CallerOf(refused)] = {
-      .node = refused.nodeid, .to_write = to_write, .expires = Now() + kRetryWindow};
+  Keep(CallerOf(refused), by_caller_[CallerOf(refused)] = {.node = refused.nodeid,
+                                                           .to_write = to_write,
+                                                           .expires = Now() + kRetryWindow,
+                                                           .request = refused.unique});
 }
 
 bool Refusals::Follows(const fuse_in_header& lookup, std::string_view name) const {
@@ -41,6 +68,7 @@ void Refusals::NoteLookup(const fuse_in_header& lookup, std::string_view name, N
   refusal.missing.reset();
   if (found == 0) refusal.missing = Entry{.directory = lookup.nodeid, .name = std::string(name)};
   refusal.file.swap(file);
+  Keep(lookup.pid, refusal);
 }
 
 bool Refusals::IsRetry(const fuse_in_header& open) const {

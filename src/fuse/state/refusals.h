@@ -3,10 +3,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <unordered_map>
 
 #include "base/clock.h"
+#include "base/estate.h"
 #include "base/ids.h"
 #include "client/file.h"
 #include "fuse/state/node_table.h"
@@ -19,6 +21,11 @@ namespace pcache::fuse {
 // second attempt, by the caller's thread id. Thread-safe.
 class Refusals {
  public:
+  explicit Refusals(Estate* estate = nullptr) : estate_(estate) {}
+
+  // Takes over those that the estate has, but for the requests that were left `unanswered`.
+  void Inherit(const std::set<uint64_t>& unanswered);
+
   // `to_write` is the file that the caller means to write, or 0.
   void Add(const fuse_in_header& refused, Ino to_write);
   // Whether this lookup is part of the walk that leads to a retry.
@@ -42,8 +49,13 @@ class Refusals {
     // A missing name ends the walk, unless O_CREAT finds that someone else has just made it.
     std::optional<Entry> missing;
     std::unique_ptr<client::File> file;
+    uint64_t request = 0;  // That was refused.
+    Estate::Note note;
   };
 
+  void Keep(uint64_t caller, Refusal& refusal);
+
+  Estate* const estate_;
   mutable std::mutex mutex_;
   std::unordered_map<uint64_t, Refusal> by_caller_;  // Guarded by mutex_.
 };

@@ -1,11 +1,13 @@
 #include "fuse/wire/device.h"
 
 #include <fcntl.h>
+#include <linux/close_range.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <future>
 
 #include "base/log.h"
 
@@ -17,13 +19,26 @@ constexpr size_t kMaxEmptyPipes = 4;
 // Below this, the extra system calls cost more than the copy they save.
 constexpr size_t kMinSpliceBytes = 32 * kKiB;
 
+// More than ever notify at once, so that none waits behind another.
+constexpr size_t kMaxNotifiers = 64;
+// In the number of a reply, it says that the reply is to an interrupt of that request.
+constexpr uint64_t kInterruptBit = 1;
+
+// Leaves this thread with no descriptor but `kept`, and the process's other threads with theirs.
+void ShedDescriptors(unsigned kept) {
+  thread_local bool shed = false;
+  if (std::exchange(shed, true) || close_range(kept + 1, ~0U, CLOSE_RANGE_UNSHARE) != 0) return;
+  if (kept > 0) close_range(0, kept - 1, 0);
+}
+
 iovec IoVector(ByteView bytes) {
   return {.iov_base = const_cast<std::byte*>(bytes.data()), .iov_len = bytes.size()};
 }
 
 }  // namespace
 
-Device::Device(UniqueFd fd) : fd_(std::move(fd)) {
+Device::Device(UniqueFd fd)
+    : fd_(std::move(fd)), notifiers_("fuse-inval", kMaxNotifiers, SIZE_MAX) {
   PCACHE_CHECK(fcntl(fd_.get(), F_SETFL, O_NONBLOCK) == 0);
 }
 
@@ -64,6 +79,24 @@ Status Device::Write(uint64_t unique, int32_t code, std::initializer_list<ByteVi
   }
   if (writev(fd_.get(), vectors.data(), count) < 0) return FailErrno(errno, "write /dev/fuse");
   return {};
+}
+
+// An answer to an interrupt that reports no error does nothing, but only a live request takes one.
+bool Device::IsAwaited(uint64_t request) {
+  return Write(request | kInterruptBit, 0, {}).has_value();
+}
+
+// A notification can wait, beyond the reach of SIGKILL, for a request that only the next daemon
+// will answer. So it is sent by a thread that holds none of the locks and sockets that that one
+// needs.
+Status Device::Notify(int32_t code, std::initializer_list<ByteView> parts) {
+  std::packaged_task<Status()> send([this, code, parts] {
+    ShedDescriptors(fd_.get());
+    return Write(0, code, parts);
+  });
+  std::future<Status> sent = send.get_future();
+  PCACHE_CHECK(notifiers_.TrySubmit(std::move(send)));
+  return sent.get();
 }
 
 Status Device::SendSlice(const Request& request, const FileSlice& slice) {
@@ -131,14 +164,14 @@ void Device::ReturnPipe(Pipe pipe) {
 
 Status Device::ExpireAttributes(NodeId node) {
   const fuse_notify_inval_inode_out out{.ino = node, .off = -1};
-  return Write(0, FUSE_NOTIFY_INVAL_INODE, {BytesOf(out)});
+  return Notify(FUSE_NOTIFY_INVAL_INODE, {BytesOf(out)});
 }
 
 Status Device::DropPages(NodeId node, ByteRange range) {
   const fuse_notify_inval_inode_out out{.ino = node,
                                         .off = static_cast<int64_t>(range.offset),
                                         .len = static_cast<int64_t>(range.length)};
-  return Write(0, FUSE_NOTIFY_INVAL_INODE, {BytesOf(out)});
+  return Notify(FUSE_NOTIFY_INVAL_INODE, {BytesOf(out)});
 }
 
 Status Device::ExpireEntry(NodeId directory, std::string_view name) {
@@ -152,12 +185,12 @@ Status Device::DropEntry(NodeId directory, std::string_view name) {
 Status Device::InvalidateEntry(NodeId directory, std::string_view name, uint32_t flags) {
   const InvalidateEntryOut out{
       .parent = directory, .name_bytes = static_cast<uint32_t>(name.size()), .flags = flags};
-  return Write(0, FUSE_NOTIFY_INVAL_ENTRY, {BytesOf(out), AsBytes(name), BytesOf('\0')});
+  return Notify(FUSE_NOTIFY_INVAL_ENTRY, {BytesOf(out), AsBytes(name), BytesOf('\0')});
 }
 
 Status Device::Prune(std::span<const NodeId> nodes) {
   const PruneOut out{.count = static_cast<uint32_t>(nodes.size())};
-  return Write(0, kNotifyPrune, {BytesOf(out), std::as_bytes(nodes)});
+  return Notify(kNotifyPrune, {BytesOf(out), std::as_bytes(nodes)});
 }
 
 Result<BackingId> Device::OpenBacking(int fd) {

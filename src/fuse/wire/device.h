@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "base/unique_fd.h"
 #include "fuse/wire/kernel.h"
 #include "fuse/wire/message.h"
@@ -24,6 +25,8 @@ class Device final : public Kernel {
   // Does not wait for a request. Fails with kUnavailable once the connection has ended.
   [[nodiscard]] Result<std::optional<Request>> Receive(ByteBuffer buffer);
   void Send(const Request& request, const Reply& reply);
+  // Whether the kernel has handed that request over, to any process, and waits for its answer.
+  [[nodiscard]] bool IsAwaited(uint64_t request);
 
   Status ExpireAttributes(NodeId node) override;
   Status DropPages(NodeId node, ByteRange range) override;
@@ -42,6 +45,7 @@ class Device final : public Kernel {
 
   // Notifications have `unique` 0 and their kind as `code`; replies have a negated errno.
   Status Write(uint64_t unique, int32_t code, std::initializer_list<ByteView> parts);
+  Status Notify(int32_t code, std::initializer_list<ByteView> parts);
   Status InvalidateEntry(NodeId directory, std::string_view name, uint32_t flags);
   Status SendSlice(const Request& request, const FileSlice& slice);
   bool TrySplice(uint64_t unique, const FileSlice& slice);
@@ -51,6 +55,7 @@ class Device final : public Kernel {
   const UniqueFd fd_;
   std::mutex mutex_;
   std::vector<Pipe> empty_pipes_;  // Guarded by mutex_.
+  ThreadPool notifiers_;
 };
 
 }  // namespace pcache::fuse

@@ -12,6 +12,17 @@
 
 namespace pcache::fuse {
 
+// What outlives a daemon of the request that one of its threads had in hand.
+struct Progress {
+  uint64_t request = 0;      // The kernel's number for it. The rest is valid once this is set.
+  uint64_t sequence = 0;     // With `slot`, the id of the change that it makes.
+  uint64_t appended_at = 0;  // Plus 1.
+  uint32_t slot = 0;
+  uint16_t attempts = 0;
+  uint16_t interrupted = 0;
+};
+static_assert(sizeof(Progress) == 32);
+
 // One request from the kernel. It points into the buffer it was parsed from. The Take methods
 // consume its arguments in order, and fail with kInvalid if it is too short.
 class Request {
@@ -25,6 +36,10 @@ class Request {
   [[nodiscard]] ByteView rest() const { return rest_; }
   // The remainder of the buffer, free for a large reply.
   [[nodiscard]] ByteBuffer scratch() const { return scratch_; }
+
+  // Null unless a later daemon could take the request over.
+  [[nodiscard]] Progress* progress() const { return progress_; }
+  void set_progress(Progress* progress) { progress_ = progress; }
 
   [[nodiscard]] Result<ByteView> TakeBytes(size_t count);
   [[nodiscard]] Result<std::string_view> TakeString();
@@ -43,6 +58,7 @@ class Request {
   fuse_in_header header_{};
   ByteView rest_;
   ByteBuffer scratch_;
+  Progress* progress_ = nullptr;
 };
 
 // Bytes to be sent straight from a file, which stays open until the reply has gone.

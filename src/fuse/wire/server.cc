@@ -16,10 +16,13 @@
 namespace pcache::fuse {
 namespace {
 
-constexpr size_t kMaxServerThreads = 1024;
+constexpr size_t kMaxServerThreads = Estate::kRooms;
 constexpr size_t kSpareServerThreads = 2;
 constexpr std::chrono::milliseconds kThreadIdleLimit = 10s;
 constexpr uint64_t kThreadStackBytes = 32 * kKiB;  // As much as a handler touches.
+
+// A request that this many daemons have died over may be what kills them.
+constexpr int kMaxAttemptsAtRequest = 4;
 
 // Programs do not expect EINTR from a disk, so a passing signal must not fail a short request.
 constexpr Duration kInterruptGrace = 1s;
@@ -49,8 +52,9 @@ int WatchDevice(int epoll, int operation, int device) {
 }  // namespace
 
 Result<std::unique_ptr<Server>> Server::Start(Device& device, Handler handler,
-                                              uint64_t memory_bytes) {
-  std::unique_ptr<Server> server(new Server(device, std::move(handler), memory_bytes));
+                                              uint64_t memory_bytes, Estate* estate,
+                                              std::span<const Unanswered> unanswered) {
+  std::unique_ptr<Server> server(new Server(device, std::move(handler), memory_bytes, estate));
   const int epoll = server->epoll_.get();
   epoll_event stop{.events = EPOLLIN};
   if (epoll_ctl(epoll, EPOLL_CTL_ADD, server->stop_event_.get(), &stop) != 0 ||
@@ -59,16 +63,18 @@ Result<std::unique_ptr<Server>> Server::Start(Device& device, Handler handler,
   }
   {
     const std::scoped_lock lock(server->mutex_);
+    for (const Unanswered& each : unanswered) server->SpawnAt(each.desk, /*inherits=*/true);
     server->Spawn();
     if (server->threads_.empty()) return Fail(Code::kIo, "cannot start a thread");
   }
   return server;
 }
 
-Server::Server(Device& device, Handler handler, uint64_t memory_bytes)
+Server::Server(Device& device, Handler handler, uint64_t memory_bytes, Estate* estate)
     : device_(device),
       handler_(std::move(handler)),
       memory_bytes_(memory_bytes),
+      estate_(estate),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       stop_event_(eventfd(0, EFD_CLOEXEC)) {}
 
@@ -85,16 +91,30 @@ void Server::StopThreads() {
   eventfd_write(stop_event_.get(), 1);
 }
 
+void Server::Drain(Instant deadline) {
+  StopThreads();
+  std::unique_lock lock(mutex_);
+  has_room_.wait_until(lock, deadline, [this] { return busy_bytes_ == 0; });
+}
+
 void Server::Spawn() {
   if (stopping_) return;
-  threads_.remove_if([](Thread& thread) {
-    if (thread.finished) thread.thread.join();
-    return thread.finished;
+  threads_.remove_if([this](Thread& thread) {
+    if (!thread.finished) return false;
+    thread.thread.join();
+    desks_taken_.erase(thread.number);
+    return true;
   });
-  if (threads_.size() >= kMaxServerThreads) return;
-  Thread& thread = threads_.emplace_back();
+  size_t desk = 0;
+  while (desks_taken_.contains(desk)) ++desk;
+  if (desk < kMaxServerThreads) SpawnAt(desk, /*inherits=*/false);
+}
+
+void Server::SpawnAt(size_t desk, bool inherits) {
+  Thread& thread = threads_.emplace_back(estate_, desk);
   try {
-    thread.thread = std::thread([this, &thread] { Run(thread); });
+    thread.thread = std::thread([this, &thread, inherits] { Run(thread, inherits); });
+    desks_taken_.insert(desk);
     ++free_threads_;
   } catch (const std::system_error& error) {
     threads_.pop_back();
@@ -102,27 +122,23 @@ void Server::Spawn() {
   }
 }
 
-void Server::Run(Thread& self) {
+void Server::Run(Thread& self, bool inherits) {
   NameThisThread("fuse");
-  // Mapped, so that only the pages a request has touched are resident.
-  void* const memory = mmap(nullptr, Device::kBufferBytes, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  PCACHE_CHECK(memory != MAP_FAILED);
-  const ByteBuffer buffer(static_cast<std::byte*>(memory), Device::kBufferBytes);
   const CancelScope scope(
       [&] { return Now() >= std::min(self.cancel_at.load(), cancel_at_.load()); });
+  if (auto left = inherits ? self.desk.Unanswered(device_) : std::nullopt) Serve(self, *left);
 
   bool quiet = false;
-  while (std::optional<Request> request = NextRequest(buffer, quiet)) {
+  while (std::optional<Request> request = NextRequest(self.desk.buffer(), quiet)) {
     if (request->header().opcode == FUSE_INTERRUPT) {
       Interrupt(*request);
       quiet = false;
     } else {
-      quiet = Serve(self, *request, buffer);
+      quiet = Serve(self, *request);
     }
   }
 
-  munmap(memory, buffer.size());
+  self.desk.Tidy();
   const std::scoped_lock lock(mutex_);
   resident_bytes_ -= self.resident_bytes;
   self.finished = true;
@@ -176,15 +192,19 @@ bool Server::AwaitRequest() {
   }
 }
 
-bool Server::Serve(Thread& self, Request& request, ByteBuffer buffer) {
+bool Server::Serve(Thread& self, Request& request) {
   const uint64_t footprint = FootprintOf(request);
   const bool waits_for_lock = WaitsForLock(request);
   ++requests_;
+  bool suspect = false;
   {
     const std::scoped_lock lock(mutex_);
+    self.desk.Begin(request);
+    const Progress& progress = self.desk.progress();
+    suspect = progress.attempts > kMaxAttemptsAtRequest && !waits_for_lock;
     self.unique = request.header().unique;
-    self.cancel_at = Instant::max();
     self.interruptible_at = Now() + (waits_for_lock ? 0s : kInterruptGrace);
+    self.cancel_at = progress.interrupted != 0 ? self.interruptible_at : Instant::max();
     if (footprint > self.resident_bytes) {
       resident_bytes_ += footprint - std::exchange(self.resident_bytes, footprint);
     }
@@ -193,7 +213,7 @@ bool Server::Serve(Thread& self, Request& request, ByteBuffer buffer) {
     if (--free_threads_ == 0) Spawn();
   }
 
-  device_.Send(request, handler_(request));
+  device_.Send(request, suspect ? Reply::Errno(EIO) : handler_(request));
 
   std::unique_lock lock(mutex_);
   self.unique = 0;
@@ -204,7 +224,7 @@ bool Server::Serve(Thread& self, Request& request, ByteBuffer buffer) {
   if (resident_bytes_ > memory_bytes_) {
     resident_bytes_ -= std::exchange(self.resident_bytes, 0);
     lock.unlock();
-    madvise(buffer.data(), buffer.size(), MADV_DONTNEED);
+    self.desk.Tidy();
   }
   return quiet;
 }
@@ -217,6 +237,7 @@ void Server::Interrupt(Request& request) {
     const auto serving = std::ranges::find(threads_, in->unique, &Thread::unique);
     if (serving != threads_.end()) {
       serving->cancel_at = serving->interruptible_at;
+      serving->desk.progress().interrupted = 1;
       return;
     }
   }

@@ -7,10 +7,13 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
+#include <span>
 #include <thread>
 
 #include "base/clock.h"
 #include "base/unique_fd.h"
+#include "fuse/wire/desk.h"
 #include "fuse/wire/device.h"
 #include "fuse/wire/linger.h"
 
@@ -27,9 +30,11 @@ class Server {
  public:
   using Handler = std::function<Reply(Request&)>;
 
-  // Requests wait in the kernel while those in progress occupy `memory_bytes`.
-  [[nodiscard]] static Result<std::unique_ptr<Server>> Start(Device& device, Handler handler,
-                                                             uint64_t memory_bytes);
+  // Requests wait in the kernel while those in progress occupy `memory_bytes`. With an `estate` it
+  // keeps them there, and begins with those that an earlier daemon left `unanswered`.
+  [[nodiscard]] static Result<std::unique_ptr<Server>> Start(
+      Device& device, Handler handler, uint64_t memory_bytes, Estate* estate = nullptr,
+      std::span<const Unanswered> unanswered = {});
   // Cancels the requests in progress and waits for them.
   ~Server();
   Server(const Server&) = delete;
@@ -38,11 +43,18 @@ class Server {
   // From then on, every request that blocks is cancelled.
   void CancelAt(Instant when) { cancel_at_ = when; }
 
+  // Takes no more requests, and gives those in progress until then to finish.
+  void Drain(Instant deadline);
+
   [[nodiscard]] bool ended() const { return ended_; }
   [[nodiscard]] uint64_t requests() const { return requests_; }
 
  private:
   struct Thread {
+    Thread(Estate* estate, size_t number) : number(number), desk(estate, number) {}
+
+    const size_t number;
+    const Desk desk;
     std::thread thread;
     uint64_t unique = 0;  // The request in progress, or 0. Guarded by mutex_.
     // When that request is to be cancelled.
@@ -52,23 +64,26 @@ class Server {
     bool finished = false;        // Guarded by mutex_.
   };
 
-  Server(Device& device, Handler handler, uint64_t memory_bytes);
+  Server(Device& device, Handler handler, uint64_t memory_bytes, Estate* estate);
 
-  void Spawn();  // Needs mutex_.
-  void Run(Thread& self);
+  // Both need mutex_.
+  void Spawn();
+  void SpawnAt(size_t desk, bool inherits);
+  void Run(Thread& self, bool inherits);
   // Nothing when this thread should end.
   std::optional<Request> NextRequest(ByteBuffer buffer, bool quiet);
   std::optional<Request> Receive(ByteBuffer buffer);
   // False when this thread should end.
   bool AwaitRequest();
   // Returns whether the mount is now quiet, with no other request in progress.
-  bool Serve(Thread& self, Request& request, ByteBuffer buffer);
+  bool Serve(Thread& self, Request& request);
   void Interrupt(Request& request);
   void StopThreads();
 
   Device& device_;
   const Handler handler_;
   const uint64_t memory_bytes_;
+  Estate* const estate_;
   UniqueFd epoll_;
   UniqueFd stop_event_;
   Linger linger_;
@@ -79,6 +94,7 @@ class Server {
   std::mutex mutex_;  // Guards everything below.
   std::condition_variable has_room_;
   std::list<Thread> threads_;
+  std::set<size_t> desks_taken_;
   size_t free_threads_ = 0;
   uint64_t busy_bytes_ = 0;
   uint64_t resident_bytes_ = 0;

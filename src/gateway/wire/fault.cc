@@ -22,6 +22,8 @@ FaultKind KindOf(Code code) {
       return kAccessDenied;
     case Code::kUnsupported:
       return kNotImplemented;
+    case Code::kQuota:
+      return kQuotaExceeded;
     case Code::kNoSpace:
       return kSlowDown;
     // Whoever means a 404 says so. Here these are races, which clients try again.

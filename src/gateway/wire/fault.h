@@ -47,6 +47,7 @@ inline constexpr FaultKind kBucketNotEmpty{409, "BucketNotEmpty"};
 inline constexpr FaultKind kConditionalConflict{409, "ConditionalRequestConflict"};
 inline constexpr FaultKind kMissingContentLength{411, "MissingContentLength"};
 inline constexpr FaultKind kPreconditionFailed{412, "PreconditionFailed"};
+inline constexpr FaultKind kQuotaExceeded{403, "QuotaExceeded"};
 inline constexpr FaultKind kInvalidPartNumber{416, "InvalidPartNumber"};
 inline constexpr FaultKind kInvalidRange{416, "InvalidRange"};
 inline constexpr FaultKind kInternalError{500, "InternalError"};

@@ -10,9 +10,10 @@ namespace {
 
 constexpr Duration kOriginDownMemory = 10s;
 
-// A lease can outlive an uploader, but not the process.
+// A lease can outlive an uploader, and a mount's can outlive the process, but not the machine's
+// run.
 uint64_t NextAttempt() {
-  static std::atomic<uint64_t> last = 0;
+  static std::atomic<uint64_t> last = Duration(Now().time_since_epoch()).count();
   return ++last;
 }
 

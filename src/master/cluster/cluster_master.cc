@@ -12,6 +12,8 @@
 #include "master/cluster/overview.h"
 #include "master/datasets/table.h"
 #include "master/job_table.h"
+#include "master/meta/dump.h"
+#include "rpc/care_methods.h"
 #include "rpc/checkpoint_methods.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/master_methods.h"
@@ -54,6 +56,7 @@ class RunningClusterMaster final : public ClusterMaster {
     ServeJobTable(*own_store_, dispatcher, *options_.clock,
                   [this](std::string_view access_key) { return registry_.FindKey(access_key); });
     ServeDatasets(dispatcher);
+    dumps_ = ServeDumps([this](const std::string& url) { return links_.StoreAt(url); }, dispatcher);
     follower_.emplace("registry", [this] { return registry_.Follow() ? 10ms : 250ms; });
     reconciler_.emplace("links", [this] {
       links_.Reconcile();
@@ -193,14 +196,21 @@ class RunningClusterMaster final : public ClusterMaster {
   }
 
   // Passes each request to the link that holds its path.
-  template <typename Request>
-  void ServeByPath(rpc::Method<Request, pb::Empty> method) {
+  template <typename Request, typename Reply>
+  void ServeByPath(rpc::Method<Request, Reply> method) {
     overview_.HandleForKeys(
-        method, [this, method](Request request, const rpc::Payload& payload) -> Result<pb::Empty> {
+        method, [this, method](Request request, const rpc::Payload& payload) -> Result<Reply> {
           const auto key = PCACHE_TRY(KeyOf(payload));
+          if (key && std::same_as<Request, pb::SetRuleRequest>) {
+            return Fail(Code::kDenied, "this needs the cluster's secret; a key is not enough");
+          }
           const RollPtr roll = PCACHE_TRY(registry_.Read());
           const pb::Link* link = PCACHE_TRY(LinkToChange(*roll, key.get(), request.path()));
           request.set_path(ChildPath("/", PathBelow(request.path(), link->path())));
+          if constexpr (std::same_as<Request, pb::RestoreRequest>) {
+            const bool part = key && IsAtOrUnder(key->path(), link->path());
+            request.set_within(part ? ChildPath("/", PathBelow(key->path(), link->path())) : "/");
+          }
           return PCACHE_TRY(links_.Get(link->id()))->dispatcher.Call(method, request);
         });
   }
@@ -224,6 +234,17 @@ class RunningClusterMaster final : public ClusterMaster {
     ServeByPath(rpc::kSetCacheOnly);
     ServeByPath(rpc::kSetCheckpointRule);
     ServeByPath(rpc::kNoteSave);
+    ServeByPath(rpc::kSetRule);
+    ServeByPath(rpc::kListTrash);
+    ServeByPath(rpc::kRestore);
+    ServeByPath(rpc::kEmptyTrash);
+    overview_.HandleForKeys(rpc::kListRules,
+                            [this](const pb::ListRulesRequest& request,
+                                   const rpc::Payload& payload) -> Result<pb::ListRulesReply> {
+                              const auto key = PCACHE_TRY(KeyOf(payload));
+                              return MergedRules(*PCACHE_TRY(registry_.Read()), links_, key.get(),
+                                                 request);
+                            });
     for (auto [method, route] : LinkRoutes()) {
       route.handler = std::bind_front(&RunningClusterMaster::Route, this, method);
       route.open_to_keys = true;
@@ -254,6 +275,7 @@ class RunningClusterMaster final : public ClusterMaster {
   std::atomic<bool> leading_ = false;
   LinkTable links_;
   rpc::Dispatcher overview_;  // The links' methods that also make sense of the whole cluster.
+  std::shared_ptr<void> dumps_;
   std::optional<Periodic> follower_;
   std::optional<Periodic> reconciler_;
   std::optional<Election> election_;

@@ -7,6 +7,7 @@
 #include "master/cluster/reach.h"
 #include "master/keys.h"
 #include "master/transact.h"
+#include "rpc/care_methods.h"
 #include "rpc/grant.h"
 #include "rpc/master_methods.h"
 
@@ -51,6 +52,8 @@ class Gate {
     route(rpc::kReadDir, &Gate::ReadDir);
     route(rpc::kRefresh, &Gate::Refresh);
     route(rpc::kBacklog, &Gate::Backlog);
+    route(rpc::kGetLimits, &Gate::GetLimits);
+    route(rpc::kNoteReading, &Gate::NoteReading);
     route(rpc::kLock, &Gate::Lock);
     route(rpc::kCreate, &Gate::Create);
     route(rpc::kHardLink, &Gate::HardLink);
@@ -68,7 +71,12 @@ class Gate {
   using Refs = std::vector<const pb::NodeRef*>;
 
   Result<pb::OpenLeaseReply> OpenLease(const pb::OpenLeaseRequest& request) {
-    pb::OpenLeaseReply reply = PCACHE_TRY(link_.Call(rpc::kOpenLease, request));
+    pb::OpenLeaseRequest own = request;
+    own.clear_inherited();
+    for (const LeaseId lease : request.inherited()) {
+      if (Check(lease, {})) own.add_inherited(lease);
+    }
+    pb::OpenLeaseReply reply = PCACHE_TRY(link_.Call(rpc::kOpenLease, own));
     PCACHE_TRY(Transact(context_, [&](Tree& tree) -> Status {
       PCACHE_TRY(CheckLease(tree.txn(), reply.lease()));
       tree.txn().Put(keys::Lease(reply.lease()), key_);
@@ -150,6 +158,16 @@ class Gate {
   Result<pb::Empty> Refresh(const pb::NodeRef& ref) {
     PCACHE_TRY(Locate(ref));
     return link_.Call(rpc::kRefresh, ref);
+  }
+
+  Result<pb::Limits> GetLimits(const pb::NodeRef& ref) {
+    if (PCACHE_TRY(Locate(ref)) == Place::kAbove) return pb::Limits();
+    return link_.Call(rpc::kGetLimits, ref);
+  }
+
+  Result<pb::Empty> NoteReading(const pb::NodeRef& ref) {
+    if (PCACHE_TRY(Locate(ref)) == Place::kAbove) return Refuse();
+    return link_.Call(rpc::kNoteReading, ref);
   }
 
   Result<pb::Backlog> Backlog(const pb::BacklogRequest& request) {

@@ -3,6 +3,7 @@
 #include "base/slash_path.h"
 #include "master/cluster/admin.h"
 #include "master/cluster/chores.h"
+#include "rpc/care_methods.h"
 #include "rpc/checkpoint_methods.h"
 #include "rpc/master_methods.h"
 
@@ -93,6 +94,38 @@ pb::CheckpointDirectories MergedCheckpointDirectories(
     }
     for (std::string& path : *one->mutable_of_dataset()) {
       if (place(path)) all.add_of_dataset(path);
+    }
+  }
+  return all;
+}
+
+Result<pb::ListRulesReply> MergedRules(const Roll& roll, LinkTable& links, const pb::Key* key,
+                                       const pb::ListRulesRequest& request) {
+  if (key != nullptr && request.take_readings()) {
+    return Fail(Code::kDenied, "this needs the cluster's secret; a key is not enough");
+  }
+  pb::ListRulesReply all;
+  for (const pb::Link& link : roll.map.links()) {
+    if (key != nullptr && !Reaches(*key, link)) continue;
+    const auto served = links.Get(link.id());
+    if (!served) continue;
+    auto one = (*served)->dispatcher.Call(rpc::kListRules, request);
+    if (Is(one, Code::kUnreachable) && !link.store().empty()) continue;
+    if (!one) return one;
+    const auto place = [&link](auto& subject) {
+      if (subject.dataset().empty())
+        subject.set_path(ChildPath(link.path(), PathBelow(subject.path(), "/")));
+    };
+    for (pb::Rule& rule : *one->mutable_rules()) {
+      place(rule);
+      const bool visible =
+          key == nullptr || (rule.dataset().empty() && (IsAtOrUnder(rule.path(), key->path()) ||
+                                                        IsAtOrUnder(key->path(), rule.path())));
+      if (visible) all.add_rules()->Swap(&rule);
+    }
+    for (pb::Reading& reading : *one->mutable_readings()) {
+      place(reading);
+      all.add_readings()->Swap(&reading);
     }
   }
   return all;

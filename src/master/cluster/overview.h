@@ -3,6 +3,7 @@
 #include "master/cluster/link_table.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/master.pb.h"
+#include "proto/rules.pb.h"
 
 // Answers about the whole cluster. `key` is null for an administrator.
 namespace pcache::master {
@@ -18,6 +19,11 @@ namespace pcache::master {
 [[nodiscard]] pb::CheckpointDirectories MergedCheckpointDirectories(
     const Roll& roll, LinkTable& links, const pb::Key* key,
     const pb::ListCheckpointDirectoriesRequest& request);
+
+// The same for rules. A key sees those on the paths above and under its own.
+[[nodiscard]] Result<pb::ListRulesReply> MergedRules(const Roll& roll, LinkTable& links,
+                                                     const pb::Key* key,
+                                                     const pb::ListRulesRequest& request);
 
 // The link that holds `path`, if the caller may change what is there.
 [[nodiscard]] Result<const pb::Link*> LinkToChange(const Roll& roll, const pb::Key* key,

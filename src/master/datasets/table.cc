@@ -6,6 +6,7 @@
 #include "master/datasets/viewer.h"
 #include "master/keys.h"
 #include "master/persist/held_objects.h"
+#include "master/rules/table.h"
 #include "rpc/dataset_methods.h"
 #include "rpc/shelf_methods.h"
 
@@ -29,6 +30,17 @@ Result<pb::Link> FindLinkRecord(store::Store& store, const pb::FindLinkRequest& 
   return Fail(Code::kInvalid, "a dataset must lie within one link; see 'pcache link ls'");
 }
 
+Result<pb::DatasetReply> GetDataset(const DatasetTable& table, const pb::DatasetRef& ref,
+                                    const rpc::Payload& payload) {
+  pb::DatasetReply reply = PCACHE_TRY(PCACHE_TRY(DatasetViewer::For(table, payload)).Get(ref));
+  if (!ref.reading()) return reply;
+  pb::Reading reading;
+  reading.set_dataset(ref.name());
+  reading.set_number(reply.version().number());
+  PCACHE_TRY(NoteReadingOf(*PCACHE_TRY(table.open_link(reply.dataset().link())), reading));
+  return reply;
+}
+
 void ServeDatasetViews(const DatasetTable& table, rpc::Dispatcher& dispatcher) {
   const auto serve = [&]<typename Request, typename Reply>(
                          rpc::Method<Request, Reply> method,
@@ -40,13 +52,28 @@ void ServeDatasetViews(const DatasetTable& table, rpc::Dispatcher& dispatcher) {
           return (viewer.*look)(request);
         });
   };
-  serve(rpc::kGetDataset, &DatasetViewer::Get);
+  dispatcher.HandleForKeys(rpc::kGetDataset, std::bind_front(GetDataset, table));
   serve(rpc::kListDatasets, &DatasetViewer::List);
   serve(rpc::kListVersions, &DatasetViewer::ListVersions);
   serve(rpc::kLocateObjects, &DatasetViewer::Locate);
 }
 
-void ServeDatasetChanges(store::Store& store, rpc::Dispatcher& dispatcher) {
+Result<pb::Empty> ForgetWithItsRule(const DatasetTable& table,
+                                    const pb::ForgetDatasetRequest& request) {
+  std::optional<pb::Dataset> forgotten;
+  PCACHE_TRY(ChangeDatasets(table.store, [&](Transaction& txn) -> Status {
+    forgotten = PCACHE_TRY(txn.Get<pb::Dataset>(DatasetKey(request.name())));
+    PCACHE_TRY(ForgetDataset(txn, request));
+    if (PCACHE_TRY(txn.Has(DatasetKey(request.name())))) forgotten.reset();
+    return {};
+  }));
+  if (forgotten)
+    PCACHE_TRY(DropRuleOfDataset(*PCACHE_TRY(table.open_link(forgotten->link())), request.name()));
+  return pb::Empty();
+}
+
+void ServeDatasetChanges(const DatasetTable& table, rpc::Dispatcher& dispatcher) {
+  store::Store& store = table.store;
   const auto serve = [&]<typename Request>(rpc::Method<Request, pb::Empty> method,
                                            Status (*change)(Transaction&, const Request&)) {
     dispatcher.Handle(method, [&store, change](const Request& request) -> Result<pb::Empty> {
@@ -56,7 +83,9 @@ void ServeDatasetChanges(store::Store& store, rpc::Dispatcher& dispatcher) {
   };
   serve(rpc::kPublishVersion, PublishVersion);
   serve(rpc::kDropVersions, DropVersions);
-  serve(rpc::kForgetDataset, ForgetDataset);
+  dispatcher.Handle(rpc::kForgetDataset, [table](const pb::ForgetDatasetRequest& request) {
+    return ForgetWithItsRule(table, request);
+  });
   dispatcher.Handle(rpc::kTagVersion,
                     [&store](const pb::TagVersionRequest& request) -> Result<pb::Dataset> {
                       pb::Dataset tagged;
@@ -106,7 +135,7 @@ Status ForgetWhole(store::Store& store, const std::string& name, LinkId link) {
 
 void ServeDatasetTable(const DatasetTable& table, rpc::Dispatcher& dispatcher) {
   ServeDatasetViews(table, dispatcher);
-  ServeDatasetChanges(table.store, dispatcher);
+  ServeDatasetChanges(table, dispatcher);
   ServeHolds(table, dispatcher);
   dispatcher.Handle(rpc::kFindLink, [&store = table.store](const pb::FindLinkRequest& request) {
     return FindLinkRecord(store, request);

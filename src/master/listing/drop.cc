@@ -44,8 +44,10 @@ Result<std::set<ColdListing>> FindColdest(Transaction& txn, int64_t listed_befor
   return coldest;
 }
 
-// A lock is on an inode number, which must therefore not change.
-Result<bool> HasLockedEntry(Tree& tree, Ino directory, const pb::Listing& listing) {
+// The next listing numbers its entries from `next_birth`. That must not renumber a locked file, or
+// a directory: one that is being read or worked in cannot be looked up again by its name.
+Result<bool> WouldRenumberWhatIsInUse(Tree& tree, Ino directory, const pb::Listing& listing,
+                                      uint64_t next_birth) {
   std::unordered_set<Ino> locked;
   PCACHE_TRY(tree.txn().ForEach(keys::Of(keys::Table::kLocks),
                                 [&](const store::Record& record) -> Result<bool> {
@@ -53,10 +55,12 @@ Result<bool> HasLockedEntry(Tree& tree, Ino directory, const pb::Listing& listin
                                   return true;
                                 }));
   tree.txn().ForbidWrites(keys::Of(keys::Table::kLocks));
-  if (locked.empty()) return false;
   DirectoryCursor cursor(tree.txn(), tree.context().pages, directory, listing);
   while (const auto item = PCACHE_TRY(cursor.Next())) {
-    if (!item->row && locked.contains(InoOf(directory, item->listed.value()))) return true;
+    if (item->row) continue;
+    const Listed& listed = item->listed.value();
+    if (listed.type == S_IFDIR && listed.birth != next_birth) return true;
+    if (!locked.empty() && locked.contains(InoOf(directory, listed))) return true;
   }
   return false;
 }
@@ -67,13 +71,13 @@ Result<uint64_t> DropListing(Tree& tree, Ino ino) {
   auto directory = PCACHE_TRY(tree.GetInode(ino));
   const auto listing = PCACHE_TRY(txn.Get<pb::Listing>(keys::Listing(ino)));
   if (!directory || !listing || listing->entries() == 0 ||
-      PCACHE_TRY(txn.Has(keys::Move(tree.link().id(), ino))) ||
-      PCACHE_TRY(HasLockedEntry(tree, ino, *listing))) {
+      PCACHE_TRY(txn.Has(keys::Move(tree.link().id(), ino)))) {
     return 0;
   }
   directory->set_dropped_revision(txn.revision() + 1);
   // A file that was moved away keeps its number, which a new object of its name must not get.
   if (PCACHE_TRY(txn.Has(keys::DirectoryTime(ino)))) directory->set_first_birth(txn.revision() + 1);
+  if (PCACHE_TRY(WouldRenumberWhatIsInUse(tree, ino, *listing, directory->first_birth()))) return 0;
   PCACHE_TRY(tree.PutInode(*directory));
   txn.Delete(keys::Listing(ino));
   txn.Delete(keys::ListedTime(ino));

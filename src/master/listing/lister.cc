@@ -59,8 +59,11 @@ Status Lister::AwaitListing(const Errand& errand, Findings& findings) {
   const FlightPtr flight = Join(errand.directory.ino(), RecentNs());
   const bool one_name = !errand.name.empty();
   std::unique_lock lock(mutex_);
-  PCACHE_TRY(WaitUntil(progress_, lock, Instant::max(),
-                       [&] { return flight->outcome || (one_name && flight->pages > 0); }));
+  {
+    const Awaiting awaiting(flight->trace);
+    PCACHE_TRY(WaitUntil(progress_, lock, Instant::max(),
+                         [&] { return flight->outcome || (one_name && flight->pages > 0); }));
+  }
   if (flight->outcome) {
     const Status& outcome = *flight->outcome;
     // A key may be readable although its directory, or a later page of it, cannot be listed.
@@ -69,6 +72,7 @@ Status Lister::AwaitListing(const Errand& errand, Findings& findings) {
   std::shared_ptr<const SidecarItems> sidecar = flight->sidecar;
   lock.unlock();
 
+  const InHop hop(Hop::kOrigin);
   if (!sidecar) {
     sidecar = std::make_shared<const SidecarItems>(
         PCACHE_TRY(sidecars_.Read(errand.directory, RecentNs())).items);
@@ -85,6 +89,7 @@ Status Lister::AwaitListing(const Errand& errand, Findings& findings) {
 Status Lister::AwaitRelisting(Ino directory) {
   const FlightPtr flight = Join(directory, RecentNs());
   std::unique_lock lock(mutex_);
+  const Awaiting awaiting(flight->trace);
   // With the origin known to be in trouble, wait only as long as a healthy one would take.
   const Duration patience = origin_troubled_ ? kRelistPatience / 20 : kRelistPatience;
   const Status waited = WaitUntil(progress_, lock, flight->began + patience,
@@ -158,6 +163,7 @@ void Lister::Fly(Ino directory, Flight& flight) {
 }
 
 Status Lister::List(Ino ino, Flight& flight) {
+  const Trace::Scope traced(flight.trace, Hop::kMaster);
   PCACHE_TRY(AwaitRoomForListing(context_));
   const int64_t began_ns = context_.clock.NowNs();
   Transaction txn = PCACHE_TRY(Transaction::Begin(context_.store));
@@ -168,6 +174,7 @@ Status Lister::List(Ino ino, Flight& flight) {
 
   Survey survey(context_.link, *directory);
   for (origin::ListRequest request{.prefix = directory->source()};;) {
+    const InHop hop(Hop::kOrigin);
     const Result<origin::ListPage> page = context_.origin->List(request);
     if (!page) return Wrap(page.error(), "list " + PathOfKey(directory->source()));
     survey.Add(*page);

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/thread_pool.h"
+#include "base/trace.h"
 #include "master/listing/sidecar.h"
 #include "master/tree.h"
 
@@ -35,6 +36,7 @@ class Lister {
     size_t pages = 0;    // That had another after them.
     std::optional<Status> outcome;
     std::shared_ptr<const SidecarItems> sidecar;  // For probes.
+    Trace trace;
   };
   using FlightPtr = std::shared_ptr<Flight>;
 

@@ -1,6 +1,7 @@
 #include "master/listing/sidecar.h"
 
 #include "base/log.h"
+#include "base/trace.h"
 #include "master/listing/packing.h"
 
 namespace pcache::master {
@@ -74,6 +75,7 @@ std::optional<Listed> WithSidecar(std::optional<Listed> found, const pb::Sidecar
 
 Result<SidecarReader::Answer> SidecarReader::Read(const pb::Inode& directory,
                                                   int64_t not_before_ns) {
+  const InHop hop(Hop::kOrigin);
   const std::string key = SidecarObject(directory.source());
   if (!directory.has_sidecar()) {
     if (const auto as_of_ns = PCACHE_TRY(KnownAbsentAsOf(key, not_before_ns))) {

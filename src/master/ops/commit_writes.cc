@@ -5,6 +5,7 @@
 #include "master/ops/ops.h"
 #include "master/persist/queue.h"
 #include "master/transact.h"
+#include "master/trash/bin.h"
 #include "rpc/content.h"
 
 namespace pcache::master {
@@ -53,9 +54,14 @@ Status Apply(Tree& tree, Child& file, const pb::CommitWritesRequest& request) {
     file.entry.set_version(std::string(kNoSuchVersion));
     if (!inode.names().empty()) tree.PutRow(inode.names(0).parent(), file.name, file.entry);
   }
+  if (request.has_truncate() && request.truncate() == 0) PCACHE_TRY(CopyToTrash(tree, inode));
+  const int64_t size_before = SizeOf(inode);
   if (!inode.unsynced() && !inode.names().empty()) *inode.mutable_fallback() = inode.content();
   inode.set_unsynced(true);
   *inode.mutable_content() = PCACHE_TRY(Overlaid(inode.content(), request));
+  for (const pb::Name& name : inode.names()) {
+    tree.Note({.name = name, .bytes = SizeOf(inode) - size_before, .accepted = true});
+  }
 
   pb::Traits& traits = *inode.mutable_traits();
   const bool written = request.mtime_ns() != 0;

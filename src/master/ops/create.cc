@@ -1,6 +1,5 @@
 #include "base/limits.h"
 #include "master/keys.h"
-#include "master/listing/fold.h"
 #include "master/ops/names.h"
 #include "master/ops/ops.h"
 #include "master/persist/queue.h"
@@ -17,29 +16,6 @@ Result<pb::Inode> LoadForNewName(Tree& tree, const pb::NodeRef& ref, const std::
     return Fail(Code::kExists, "'{}' exists", name);
   }
   return directory;
-}
-
-Status AddDirectory(Tree& tree, const pb::Inode& parent, Child& child) {
-  pb::Inode& directory = child.inode;
-  *directory.add_names() = NameIn(parent.ino(), child.name);
-  const std::string prefix = PCACHE_TRY(tree.PrefixOf(directory));
-  // Objects of an earlier directory with this path may still be there, and must not show.
-  if (PCACHE_TRY(HasMoves(tree)) ||
-      PCACHE_TRY(tree.txn().HasAny(keys::Pending(directory.link(), prefix)))) {
-    Detach(tree, directory);
-  } else {
-    directory.set_source(prefix);
-    PutEmptyListing(tree.txn(), directory.ino(), tree.now_ns());
-  }
-  child.entry.set_ino(directory.ino());
-  child.entry.set_key(prefix);
-  tree.PutRow(parent.ino(), child.name, child.entry);
-  PCACHE_TRY(tree.PutInode(directory));
-
-  Queue queue(tree);
-  PCACHE_TRY(queue.Marker(directory));
-  if (!AreUsual(tree.link(), directory.traits())) PCACHE_TRY(queue.Sidecar(parent));
-  return TouchDirectory(tree, parent);
 }
 
 }  // namespace
@@ -72,6 +48,7 @@ Result<pb::NodeReply> HardLink(Context& context, const pb::HardLinkRequest& requ
       return Fail(Code::kTooManyLinks, "a file may have {} names", kMaxHardLinks);
     }
     PCACHE_TRY(tree.Save(old));
+    for (const pb::Name& name : old.inode.names()) tree.Note({.name = name});
     Child child{.name = request.name(), .inode = std::move(old.inode)};
     PCACHE_TRY(AddName(tree, parent, child));
     return child;

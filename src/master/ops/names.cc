@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/limits.h"
 #include "master/keys.h"
+#include "master/listing/fold.h"
 #include "master/persist/queue.h"
 #include "master/persist/rebase.h"
 #include "rpc/content.h"
@@ -23,6 +24,11 @@ Status CheckEmpty(Tree& tree, const Child& directory) {
                            [&](Child& /*child*/) -> Result<bool> {
                              return Fail(Code::kNotEmpty, "'{}' is not empty", directory.name);
                            });
+}
+
+void NoteDeparture(Tree& tree, const pb::Inode& directory, const Child& child) {
+  tree.Note(
+      {.name = NameIn(directory.ino(), child.name), .bytes = -SizeOf(child.inode), .files = -1});
 }
 
 }  // namespace
@@ -89,6 +95,7 @@ Status AddName(Tree& tree, const pb::Inode& directory, Child& child, bool open) 
   child.entry.set_ino(child.inode.ino());
   child.folded = false;
   PCACHE_TRY(tree.PutInode(child.inode));
+  tree.Note({.name = name, .bytes = SizeOf(child.inode), .files = 1});
 
   Queue queue(tree);
   if (IsFile(child.inode)) {
@@ -104,9 +111,34 @@ Status AddName(Tree& tree, const pb::Inode& directory, Child& child, bool open) 
   return TouchDirectory(tree, directory);
 }
 
+Status AddDirectory(Tree& tree, const pb::Inode& parent, Child& child) {
+  pb::Inode& directory = child.inode;
+  *directory.add_names() = NameIn(parent.ino(), child.name);
+  const std::string prefix = PCACHE_TRY(tree.PrefixOf(directory));
+  // Objects of an earlier directory with this path may still be there, and must not show.
+  if (PCACHE_TRY(HasMoves(tree)) ||
+      PCACHE_TRY(tree.txn().HasAny(keys::Pending(directory.link(), prefix)))) {
+    Detach(tree, directory);
+  } else {
+    directory.set_source(prefix);
+    PutEmptyListing(tree.txn(), directory.ino(), tree.now_ns());
+  }
+  child.entry.set_ino(directory.ino());
+  child.entry.set_key(prefix);
+  tree.PutRow(parent.ino(), child.name, child.entry);
+  PCACHE_TRY(tree.PutInode(directory));
+  tree.Note({.name = directory.names(0), .files = 1});
+
+  Queue queue(tree);
+  PCACHE_TRY(queue.Marker(directory));
+  if (!AreUsual(tree.link(), directory.traits())) PCACHE_TRY(queue.Sidecar(parent));
+  return TouchDirectory(tree, parent);
+}
+
 Status MoveOut(Tree& tree, const pb::Inode& directory, Child& child) {
   tree.PutRow(directory.ino(), child.name, pb::Entry());
   EraseName(child.inode, directory.ino(), child.name);
+  NoteDeparture(tree, directory, child);
   Queue queue(tree);
   PCACHE_TRY(queue.Marker(directory));
   if (!AreUsual(tree.link(), child.inode.traits())) PCACHE_TRY(queue.Sidecar(directory));
@@ -118,6 +150,7 @@ Status RemoveName(Tree& tree, const pb::Inode& directory, Child& child) {
   if (IsDirectory(inode)) PCACHE_TRY(CheckEmpty(tree, child));
   tree.PutRow(directory.ino(), child.name, pb::Entry());
   EraseName(inode, directory.ino(), child.name);
+  NoteDeparture(tree, directory, child);
   inode.set_ctime_ns(tree.now_ns());
 
   if (IsDirectory(inode)) {

@@ -24,6 +24,9 @@ void EraseName(pb::Inode& inode, Ino directory, std::string_view name);
 [[nodiscard]] Status AddName(Tree& tree, const pb::Inode& directory, Child& child,
                              bool open = false);
 
+// The same for a new directory.
+[[nodiscard]] Status AddDirectory(Tree& tree, const pb::Inode& parent, Child& child);
+
 // Takes away the name of a node that is about to get another.
 [[nodiscard]] Status MoveOut(Tree& tree, const pb::Inode& directory, Child& child);
 

@@ -3,6 +3,7 @@
 #include "master/context.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/master.pb.h"
+#include "proto/trace.pb.h"
 
 // What a master does for clients, each in one transaction. proto/master.proto has the contracts.
 namespace pcache::master {
@@ -33,6 +34,7 @@ namespace pcache::master {
 [[nodiscard]] Result<pb::Empty> NoteSave(Context& context, const pb::SaveNote& request);
 [[nodiscard]] Result<pb::CheckpointDirectories> ListCheckpointDirectories(
     Context& context, const pb::ListCheckpointDirectoriesRequest& request);
+[[nodiscard]] Result<pb::Probes> ProbeLink(Context& context, const pb::Empty& request);
 [[nodiscard]] Result<pb::MasterStatus> GetStatus(Context& context,
                                                  const pb::MasterStatusRequest& request);
 

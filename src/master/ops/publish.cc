@@ -5,6 +5,7 @@
 #include "master/ops/ops.h"
 #include "master/persist/queue.h"
 #include "master/transact.h"
+#include "master/trash/bin.h"
 #include "rpc/content.h"
 
 // Files that appear whole: written before they have a name, or joined from other files.
@@ -56,7 +57,7 @@ Status MakeWay(Tree& tree, const pb::Inode& directory, const pb::PublishRequest&
     return Fail(Code::kExists, "'{}' exists", name);
   }
   if (request.has_expected()) PCACHE_TRY(CheckExpected(*target, request.expected()));
-  return RemoveName(tree, directory, *target);
+  return RemoveToTrash(tree, directory, *target, /*overwritten=*/true);
 }
 
 Result<Child> TakeFile(Tree& tree, const pb::Inode& directory, const pb::PublishRequest& request) {
@@ -110,6 +111,8 @@ Result<pb::NodeReply> JoinFiles(Context& context, const pb::JoinFilesRequest& re
         return Fail(Code::kStale, "'{}' was changed", part.name);
       }
       PCACHE_TRY(AppendExtents(*file.inode.mutable_content(), part.inode.content().extents()));
+      // The parts have been counted, and are about to go.
+      tree.Note({.name = file.inode.names(0), .bytes = SizeOf(part.inode), .accepted = true});
     }
     file.inode.mutable_traits()->clear_label();
     PCACHE_TRY(tree.Save(file));

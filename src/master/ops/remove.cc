@@ -1,6 +1,7 @@
 #include "master/ops/names.h"
 #include "master/ops/ops.h"
 #include "master/transact.h"
+#include "master/trash/bin.h"
 
 namespace pcache::master {
 
@@ -16,7 +17,7 @@ Result<pb::NodeReply> Remove(Context& context, const pb::RemoveRequest& request)
       return Fail(Code::kIsDirectory, "'{}' is a directory", name);
     }
     if (request.has_expected()) PCACHE_TRY(CheckExpected(*child, request.expected()));
-    PCACHE_TRY(RemoveName(tree, directory, *child));
+    PCACHE_TRY(RemoveToTrash(tree, directory, *child, /*overwritten=*/false));
     return std::move(*child);
   });
 }

@@ -3,7 +3,9 @@
 #include "master/ops/ops.h"
 #include "master/persist/moves.h"
 #include "master/persist/queue.h"
+#include "master/rules/enforce.h"
 #include "master/transact.h"
+#include "master/trash/bin.h"
 #include "rpc/content.h"
 
 namespace pcache::master {
@@ -38,6 +40,7 @@ Status PlaceDirectory(Tree& tree, const pb::Inode& parent, Child& moved) {
   moved.folded = false;
   tree.PutRow(parent.ino(), moved.name, moved.entry);
   PCACHE_TRY(tree.PutInode(moved.inode));
+  tree.Note({.name = moved.inode.names(0), .files = 1});
   PCACHE_TRY(StartMove(tree, moved.inode.ino(), tree.txn().revision() + 1));
   // Every directory rename reads and writes this, so two cannot each move the other's ancestor.
   tree.txn().Put(keys::PathEpoch(tree.link().id()));
@@ -69,7 +72,11 @@ Result<pb::NodeReply> Rename(Context& context, const pb::RenameRequest& request)
       PCACHE_TRY(CheckReplaceable(moved, *target, request.no_replace()));
       if (target->inode.ino() == moved.inode.ino()) return moved;
       KeepAsFallback(moved.inode, target->inode);
-      PCACHE_TRY(RemoveName(tree, to, *target));
+      PCACHE_TRY(RemoveToTrash(tree, to, *target, /*overwritten=*/true));
+    }
+    if (is_directory) {
+      PCACHE_TRY(CheckDirectoryMayMove(tree, NameIn(from.ino(), moved.name),
+                                       NameIn(to.ino(), request.to_name())));
     }
 
     PCACHE_TRY(MoveOut(tree, from, moved));

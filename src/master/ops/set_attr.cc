@@ -64,6 +64,7 @@ Result<pb::NodeReply> SetAttr(Context& context, const pb::SetAttrRequest& reques
       if (IsDirectory(inode)) tree.txn().PutNumber(keys::DirectoryTime(inode.ino()), tree.now_ns());
     }
     inode.set_ctime_ns(tree.now_ns());
+    for (const pb::Name& name : inode.names()) tree.Note({.name = name});
 
     Queue queue(tree);
     const bool changed = traits.SerializeAsString() != before;

@@ -1,6 +1,7 @@
 #include "master/keys.h"
 #include "master/ops/ops.h"
 #include "master/transact.h"
+#include "rpc/tracer.h"
 
 namespace pcache::master {
 namespace {
@@ -23,6 +24,21 @@ Status Measure(Transaction& txn, pb::MasterStatus& status) {
 }
 
 }  // namespace
+
+Result<pb::Probes> ProbeLink(Context& context, const pb::Empty& /*request*/) {
+  pb::Probes all;
+  *all.add_probes() = rpc::ProbeHop(Hop::kStore, context.link.store(), [&]() -> Status {
+    Transaction txn = PCACHE_TRY(Transaction::Begin(context.store));
+    txn.Put(keys::Probe());
+    PCACHE_TRY(txn.Commit());
+    return context.store.Sync();
+  });
+  *all.add_probes() = rpc::ProbeHop(Hop::kOrigin, context.link.url(), [&]() -> Status {
+    PCACHE_TRY(context.origin->List({.limit = 1}));
+    return {};
+  });
+  return all;
+}
 
 Result<pb::MasterStatus> GetStatus(Context& context, const pb::MasterStatusRequest& request) {
   Transaction txn = PCACHE_TRY(Transaction::Begin(context.store));

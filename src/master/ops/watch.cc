@@ -1,7 +1,10 @@
 #include <algorithm>
 
+#include "base/trace.h"
 #include "master/keys.h"
 #include "master/ops/ops.h"
+#include "master/rules/enforce.h"
+#include "master/transact.h"
 
 namespace pcache::master {
 namespace {
@@ -33,11 +36,15 @@ std::optional<pb::Change::Kind> KindOfChange(std::string_view key) {
 
 Result<pb::WatchReply> Watch(Context& context, const pb::WatchRequest& request) {
   const Duration wait = std::clamp<Duration>(Duration(request.wait_ns()), 0s, kLongestWatch);
-  Result<store::Changes> watched = context.store.Watch(request.after(), kChangesPerReply, wait);
+  Result<store::Changes> watched = [&] {
+    const InHop hop(Hop::kStore);
+    return context.store.Watch(request.after(), kChangesPerReply, wait);
+  }();
   pb::WatchReply reply;
   if (Is(watched, Code::kStale)) {
     reply.set_reset(true);
     reply.set_through(PCACHE_TRY(context.store.Read())->revision());
+    reply.set_has_rules(PCACHE_TRY(Compute<bool>(context, HasRulesForWriters)));
     return reply;
   }
   if (!watched) return std::unexpected(std::move(watched).error());
@@ -45,7 +52,11 @@ Result<pb::WatchReply> Watch(Context& context, const pb::WatchRequest& request) 
   reply.set_through(changes.through);
   reply.set_more(changes.more);
   bool queued = false;
+  const std::string policy = keys::Policy(context.link.id());
   for (const auto& [key, revision] : changes.keys) {
+    if (key == policy && !reply.has_has_rules()) {
+      reply.set_has_rules(PCACHE_TRY(Compute<bool>(context, HasRulesForWriters)));
+    }
     const auto kind = KindOfChange(key);
     if (!kind || (kind == pb::Change::QUEUED && std::exchange(queued, true))) continue;
     pb::Change& change = *reply.add_changes();

@@ -39,6 +39,8 @@ class Finisher {
 
  private:
   Status Stored();
+  Status RebaseTrashed(const pb::Pending::Intent& intent, const std::string& replaced_version,
+                       const pb::Blob& stored);
   Status Preserved();
   Status Conflict();
   Status SourceLost();
@@ -126,6 +128,7 @@ Status Finisher::Stored() {
     Rebase(*file, intent.content(), stored);
     PCACHE_TRY(tree_.PutInode(*file));
   }
+  PCACHE_TRY(RebaseTrashed(intent, replaced_version, stored));
 
   auto holder = PCACHE_TRY(tree_.FindRowAt(key_));
   // A file that took the name during the upload was counting on the version that has now gone.
@@ -147,6 +150,22 @@ Status Finisher::Stored() {
   if (latest && pending_.next_since() != 0) pending_.set_since(pending_.next_since());
   tree_.txn().Put(record_key_, pending_);
   return {};
+}
+
+// A copy that went to the trash during the upload was counting on the version that has now gone.
+Status Finisher::RebaseTrashed(const pb::Pending::Intent& intent,
+                               const std::string& replaced_version, const pb::Blob& stored) {
+  if (replaced_version.empty() || replaced_version == stored.version()) return {};
+  return tree_.txn().ForEach(
+      keys::ObjectUses(tree_.link().id(), key_), [&](const store::Record& use) -> Result<bool> {
+        auto twin = PCACHE_TRY(tree_.GetInode(keys::UserOf(use.key)));
+        if (twin && twin->traits().has_trashed() && twin->content().base().key() == key_ &&
+            twin->content().base().version() == replaced_version) {
+          Rebase(*twin, intent.content(), stored);
+          PCACHE_TRY(tree_.PutInode(*twin));
+        }
+        return !tree_.txn().half_full();
+      });
 }
 
 Status Finisher::Preserved() {
@@ -194,16 +213,24 @@ Status Finisher::SourceLost() {
     // Nothing is left to preserve. The next attempt finds out what is at the key instead.
     pending_.set_expected(std::string(kNoSuchVersion));
   } else {
-    const auto file = PCACHE_TRY(tree_.FindRowAt(key_));
+    auto file = PCACHE_TRY(tree_.FindRowAt(key_));
     if (!file || !IsSameObject(file->inode.content().base(), source)) return {};
     // An upload of this file under another name may be what replaced the source.
     auto twin = source.key() == key_ ? std::nullopt : PCACHE_TRY(GetPending(tree_, source.key()));
-    if (twin &&
-        std::ranges::count(twin->intents(), file->inode.ino(), &pb::Pending::Intent::ino) > 0) {
+    const bool trashed = file->inode.traits().has_trashed();
+    const auto may_be_ours = [&](const auto& intent) {
+      return trashed || intent.ino() == file->inode.ino();
+    };
+    if (twin && std::ranges::any_of(twin->intents(), may_be_ours)) {
       twin->clear_investigated();
       tree_.txn().Put(keys::Pending(tree_.link().id(), source.key()), *twin);
       Failed();
       return {};
+    }
+    // Nobody should have to deal with the loss of what was deleted.
+    if (trashed) {
+      return RemoveName(tree_, PCACHE_TRY(tree_.LoadDirectory(file->inode.names(0).parent())),
+                        *file);
     }
     pending_.set_hold(pb::Pending::LOST);
     PCACHE_TRY(Report(

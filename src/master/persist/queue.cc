@@ -9,8 +9,6 @@
 namespace pcache::master {
 namespace {
 
-constexpr std::string_view kPreservedPrefix = ".pcache/held/";
-
 // A file that keeps changing is still uploaded this often.
 constexpr int64_t kMaxCoalescingNs = Duration(30s).count();
 

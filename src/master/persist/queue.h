@@ -19,6 +19,7 @@ inline std::string_view ParentOfKey(std::string_view key) {
 }
 
 // Where a version that is still needed is kept after its own key is reused.
+inline constexpr std::string_view kPreservedPrefix = ".pcache/held/";
 [[nodiscard]] std::string PreservedKey(const pb::Blob& object, Revision since);
 [[nodiscard]] bool IsPreservedKey(std::string_view key);
 

@@ -73,6 +73,7 @@ Result<pb::StatBlobsReply::State> Pieces::Stat(BlobId id, ByteRange range) {
     const uint64_t in_whole = PCACHE_TRY(cache.Stat(id, part)).cached_bytes();
     const uint64_t more = in_piece.cached_bytes() - std::min(in_piece.cached_bytes(), in_whole);
     state.set_cached_bytes(state.cached_bytes() + more);
+    state.set_used_at(std::max(state.used_at(), in_piece.used_at()));
     if (in_piece.damaged()) {
       state.set_damaged(true);
     } else {

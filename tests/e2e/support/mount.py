@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .waiting import wait_until
-from .watchdog import start_watchdog
+from .watchdog import kill_family, start_watchdog
 
 _LOG_TAIL_LINES = 120
 _SERVER_GRACE_SECONDS = 0.5
@@ -58,6 +58,26 @@ def run_pcache(
     return done
 
 
+class _Process:
+    """Signals go through a descriptor, so they can never reach a later owner of the number."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.fd = os.pidfd_open(pid)
+
+    def send_signal(self, number: int) -> None:
+        signal.pidfd_send_signal(self.fd, number)
+
+    def exits_within(self, seconds: float) -> bool:
+        poller = select.poll()
+        poller.register(self.fd, select.POLLIN)
+        return bool(poller.poll(seconds * 1000))
+
+    def wait(self, seconds: float) -> None:
+        assert self.exits_within(seconds), f"process {self.pid} still runs after {seconds} s"
+        os.close(self.fd)
+
+
 class Mount:
     """One `pcache mount`. `mount / "a/b"` is a path inside it.
 
@@ -84,11 +104,12 @@ class Mount:
         self.deadline = deadline
         self.path = home / "mnt"
         self.state = home / "state"
-        self.pid: int | None = None
         self.hung = False
+        self.crashed = False
         self._home = home
         self._old_states: list[Path] = []
-        self._pidfd: int | None = None
+        self._daemon: _Process | None = None
+        self._supervisor: _Process | None = None
         self._watchdog: subprocess.Popen | None = None
         self._foreground: subprocess.Popen | None = None
         self.path.mkdir(parents=True)
@@ -110,13 +131,40 @@ class Mount:
         if fresh_state:
             self._old_states.append(self.state)
             self.state = self._home / f"state-{len(self._old_states)}"
-        args = ["mount", self.source, self.path, "--state", self.state, *self.flags, *flags]
+        args = self.command(*flags)
         if foreground:
             self._start_in_foreground(args)
         else:
             run_pcache(self.binary, *args, env=self.env, launcher=self.launcher)
-            self._watch(self.status()["mount"]["pid"])
+            self._watch(self.status())
         return self
+
+    def command(self, *flags: object) -> list[object]:
+        return ["mount", self.source, self.path, "--state", self.state, *self.flags, *flags]
+
+    def upgrade(self, binary: Path, *flags: object) -> None:
+        """Mounts again with another binary, which takes over."""
+        run_pcache(binary, *self.command(*flags), env=self.env, launcher=self.launcher)
+        self.wait_for_exit()
+        self._watch(self.status())
+
+    def crash(self) -> None:
+        """SIGKILL for the daemon alone. Returns once the supervisor has another one serving."""
+        self.send_signal(signal.SIGKILL)
+        self.follow_restart()
+
+    def follow_restart(self) -> None:
+        """Watches the daemon that takes the place of this one."""
+        old = self.pid
+
+        def successor() -> int | None:
+            done = self.run("status", self.path, "--json", check=False)
+            pid = json.loads(done.stdout)["mount"]["pid"] if done.returncode == 0 else old
+            return None if pid == old else pid
+
+        new = _Process(wait_until(successor, "another daemon"))
+        self._daemon.wait(30)
+        self._daemon = new
 
     def umount(self, *flags: object, check: bool = True) -> subprocess.CompletedProcess:
         """Runs `pcache umount` and, if that took the mount away, waits for the daemon's end."""
@@ -132,11 +180,17 @@ class Mount:
         return self.start(*flags, fresh_state=fresh_state)
 
     def send_signal(self, number: int) -> None:
-        signal.pidfd_send_signal(self._pidfd, number)
+        """To the daemon."""
+        self._daemon.send_signal(number)
+
+    def signal_supervisor(self, number: int) -> None:
+        self._supervisor.send_signal(number)
 
     def kill(self) -> None:
-        """SIGKILL. The dead mount stays, as it would for a user."""
-        self.send_signal(signal.SIGKILL)
+        """SIGKILL for the supervisor too. The dead mount stays, as it would for a user."""
+        kill_family(self._supervisor.fd, self._supervisor.pid)
+        with contextlib.suppress(ProcessLookupError):
+            self.send_signal(signal.SIGKILL)
         self.wait_for_exit()
 
     def freeze_and_kill(self) -> None:
@@ -155,18 +209,22 @@ class Mount:
         return self.wait_for_exit(timeout)
 
     def wait_for_exit(self, timeout: float = 60) -> int | None:
-        """Returns the daemon's exit status if it ran in the foreground."""
-        assert self._exits_within(timeout), f"the daemon still runs after {timeout} s"
+        """Returns the exit status if it ran in the foreground."""
+        self._daemon.wait(timeout)
+        self._supervisor.wait(timeout)
         self.hung |= self._watchdog.wait() != 0
         self._watchdog.stdin.close()
-        os.close(self._pidfd)
         status = self._foreground.wait() if self._foreground else None
-        self.pid = self._pidfd = self._watchdog = self._foreground = None
+        self._daemon = self._supervisor = self._watchdog = self._foreground = None
         return status
 
     @property
+    def pid(self) -> int | None:
+        return self._daemon and self._daemon.pid
+
+    @property
     def running(self) -> bool:
-        return self.pid is not None and not self._exits_within(0)
+        return self._daemon is not None and not self._daemon.exits_within(0)
 
     @property
     def mounted(self) -> bool:
@@ -177,11 +235,13 @@ class Mount:
         if self.pid is None and self.mounted:
             # The test may have mounted by a command of its own.
             with contextlib.suppress(AssertionError, OSError, subprocess.TimeoutExpired):
-                self._watch(self.json("status", self.path, timeout=5)["mount"]["pid"])
+                self._watch(self.json("status", self.path, timeout=5))
         if self.pid is not None:
-            with contextlib.suppress(ProcessLookupError):
-                self.send_signal(signal.SIGKILL)
-            self.wait_for_exit()
+            # The supervisor would hide a crash from the test.
+            self.crashed = (
+                not self.running and self.mounted and not self._supervisor.exits_within(1)
+            )
+            self.kill()
         detach(self.path)
 
     # Commands.
@@ -230,21 +290,20 @@ class Mount:
                 stdout=log,
                 stderr=log,
             )
-        self._watch(self._foreground.pid)
-        wait_until(lambda: self.mounted or not self.running, "the mount")
-        wait_until(
-            lambda: not self.running or self.run("status", self.path, check=False).returncode == 0,
-            "the daemon to answer",
-        )
-        assert self.running, f"the daemon exited:\n{self.log_tail()}"
+        process = self._foreground
 
-    def _watch(self, pid: int) -> None:
-        # Signals go through a descriptor, so they can never reach a later owner of the number.
-        self._pidfd = os.pidfd_open(pid)
-        self.pid = pid
-        self._watchdog = start_watchdog(self._pidfd, self.deadline, self.path)
+        def answers() -> bool:
+            assert process.poll() is None, f"the daemon exited:\n{self.log_tail()}"
+            return self.mounted and self.run("status", self.path, check=False).returncode == 0
 
-    def _exits_within(self, seconds: float) -> bool:
-        poller = select.poll()
-        poller.register(self._pidfd, select.POLLIN)
-        return bool(poller.poll(seconds * 1000))
+        try:
+            wait_until(answers, "the daemon to answer", timeout=60)
+        except BaseException:
+            process.kill()
+            raise
+        self._watch(self.status())
+
+    def _watch(self, status: Mapping[str, Any]) -> None:
+        self._daemon = _Process(status["mount"]["pid"])
+        self._supervisor = supervisor = _Process(status["mount"]["supervisor_pid"])
+        self._watchdog = start_watchdog(supervisor.fd, supervisor.pid, self.deadline, self.path)

@@ -49,7 +49,7 @@ class Service:
                 stderr=log,
             )
         pidfd = os.pidfd_open(self._process.pid)
-        self._watchdog = start_watchdog(pidfd, _LONGEST_LIFE_SECONDS)
+        self._watchdog = start_watchdog(pidfd, self._process.pid, _LONGEST_LIFE_SECONDS)
         os.close(pidfd)
 
     def wait_until_ready(self, timeout: float = 60) -> None:

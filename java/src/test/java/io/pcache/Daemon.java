@@ -127,7 +127,7 @@ public final class Daemon implements AutoCloseable {
 
   /** Sends it a signal, such as STOP. */
   public void signal(String name) throws IOException {
-    for (ProcessHandle child : process.children().toList()) {
+    for (ProcessHandle child : process.descendants().toList()) {
       shell("kill -" + name + " " + child.pid());
     }
   }
