@@ -8,15 +8,13 @@ namespace {
 
 // Keeps the lease's record small.
 constexpr int kMaxReportedOpenBlobs = 16'384;
-// More than a client can begin between its last report and the end of its lease.
-constexpr uint64_t kMaxUnreportedBlobs = 1 << 22;
 
 }  // namespace
 
 BlobLedger::BlobLedger(WorkerId head, const pb::BlobsInUse& inherited)
     : head_(head),
       first_(inherited.first() != 0 ? inherited.first() : (Random64() & kSerialMask) | 1),
-      count_(inherited.first() != 0 ? inherited.count() + kMaxUnreportedBlobs : 0) {}
+      count_(inherited.first() != 0 ? inherited.count() : 0) {}
 
 BlobId BlobLedger::Begin(LeaseId lease) {
   const std::scoped_lock lock(mutex_);

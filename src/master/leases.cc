@@ -12,6 +12,9 @@
 namespace pcache::master {
 namespace {
 
+// More than a client can begin between its last report and the end of its lease.
+constexpr uint64_t kMaxUnreportedBlobs = 1 << 22;
+
 // The lease has two records, so that renewing one does not disturb commits that depend on the
 // other.
 Status EndLease(Context& context, LeaseId lease) {
@@ -47,10 +50,13 @@ Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::OpenLeaseReques
     }
     reply.set_has_rules(PCACHE_TRY(HasRulesForWriters(tree)));
     for (const LeaseId lease : request.inherited()) {
-      const auto kept = PCACHE_TRY(tree.txn().Get<pb::LeaseState>(keys::LeaseState(lease)));
+      auto kept = PCACHE_TRY(tree.txn().Get<pb::LeaseState>(keys::LeaseState(lease)));
       if (!kept) continue;
       reply.set_lease(lease);
-      *reply.mutable_blobs() = kept->blobs();
+      // An earlier heir may have written blobs and died before it reported any.
+      kept->set_heir_count(std::max(kept->blobs().count(), kept->heir_count()) + kMaxUnreportedBlobs);
+      reply.mutable_blobs()->set_first(kept->blobs().first());
+      reply.mutable_blobs()->set_count(kept->heir_count());
       tree.txn().Put(keys::LeaseState(lease), *kept);
       return {};
     }

@@ -1,5 +1,7 @@
 """Real etcd members."""
 
+import base64
+import http.client
 import json
 import os
 import platform
@@ -106,6 +108,15 @@ class Etcd:
         )
         assert done.returncode == 0 or not check, f"etcdctl {args}: {done.stderr}"
         return done
+
+    def delete(self, keys: Sequence[bytes]) -> None:
+        """Over HTTP, since etcdctl cannot be given a zero byte."""
+        connection = http.client.HTTPConnection(self.members[0].address, timeout=10)
+        for key in keys:
+            body = json.dumps({"key": base64.b64encode(key).decode()})
+            connection.request("POST", "/v3/kv/deleterange", body)
+            assert json.load(connection.getresponse())["deleted"] == "1"
+        connection.close()
 
     def key_count(self) -> int:
         reply = self.ctl("get", "", "--prefix", "--keys-only", "--limit=1", "--write-out=json")

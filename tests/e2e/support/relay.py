@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 
 from .netns import Host
 
@@ -14,6 +15,7 @@ class Relay:
 
     It connects from `host` too, or with `outward` from the machine's own loopback.
     With `record`, `streams` gains the bytes of each direction of each connection.
+    Whatever is sent to the target is held for `delay` seconds.
     """
 
     def __init__(
@@ -21,6 +23,7 @@ class Relay:
     ) -> None:
         self.address = f"{host.address}:{port}"
         self.target = target
+        self.delay = 0.0
         self.streams: list[bytearray] = []
         self._record = record
         self._new_socket = socket.socket if outward else host.socket
@@ -51,11 +54,11 @@ class Relay:
             self._open |= {near, far}
             back = threading.Thread(target=self._pump, args=(far, near), daemon=True)
             back.start()
-            self._pump(near, far)
+            self._pump(near, far, slow=True)
             back.join()
             self._open -= {near, far}
 
-    def _pump(self, source: socket.socket, sink: socket.socket) -> None:
+    def _pump(self, source: socket.socket, sink: socket.socket, slow: bool = False) -> None:
         stream = bytearray()
         if self._record:
             self.streams.append(stream)
@@ -64,6 +67,8 @@ class Relay:
             while chunk := source.recv(_CHUNK_BYTES):
                 if self._record:
                     stream += chunk
+                if slow and self.delay:
+                    time.sleep(self.delay)
                 sink.sendall(chunk)
         _hang_up(source, sink)
 
