@@ -40,11 +40,14 @@ from bench.rows import (
     ONE_NODE,
     ROWS,
     SERVING,
+    SOAK,
     SYNC,
     TRAINING,
+    WATCHING,
 )
 from bench.seaweedfs import SeaweedFs
 from bench.serving_trials import SERVING_TRIALS
+from bench.soak_trial import SOAK_TRIALS
 from bench.sync_trials import SYNC_TRIALS
 from bench.systems import (
     BINARIES,
@@ -60,6 +63,7 @@ from bench.systems import (
     tool,
 )
 from bench.trials import TRIALS, Trial
+from bench.watching_trials import WATCHING_TRIALS
 
 ROOT = Path(__file__).resolve().parents[1]
 # Where docs/performance.md has each row.
@@ -73,6 +77,8 @@ PLACES = {
     "gateway": GATEWAY,
     "java": JAVA,
     "sync": SYNC,
+    "watching": WATCHING,
+    "soak": SOAK,
     "cluster": CLUSTER,
     "million": [MILLION],
 }
@@ -85,8 +91,11 @@ RUNS = {
     "gateway": GATEWAY,
     "java": JAVA,
     "sync": SYNC,
+    "watching": WATCHING,
+    "soak": SOAK,
 }
 ON_A_CLUSTER = CLUSTER_TRIALS | SERVING_TRIALS | GATEWAY_TRIALS | JAVA_TRIALS | SYNC_TRIALS
+ON_A_CLUSTER |= WATCHING_TRIALS | SOAK_TRIALS
 # The program that each of those runs is compared with, and the command that gives its version.
 COMPARED_WITH = {
     "cluster": ("etcd", "etcdctl", "version"),
@@ -94,6 +103,8 @@ COMPARED_WITH = {
     "gateway": ("MinIO", "minio", "--version"),
     "java": ("Java", "java", "--version"),
     "sync": ("rclone", "rclone", "--version"),
+    "watching": ("Python", "python", "--version"),
+    "soak": ("MinIO", "minio", "--version"),
 }
 
 
@@ -109,6 +120,8 @@ def parse_arguments() -> argparse.Namespace:
     instead("--gateway", action="store_true", help="measure the S3 gateway")
     instead("--java", action="store_true", help="measure the Java SDK")
     instead("--sync", action="store_true", help="measure pcache sync")
+    instead("--watching", action="store_true", help="measure metrics, tracing and takeovers")
+    instead("--soak", action="store_true", help="look for leaks during 20 minutes of mixed work")
     add("--accelerators", action="store_true", help="add the MLPerf-shaped rows")
     add("--systems", nargs="+", choices=LABELS, metavar="SYSTEM", help=f"of: {', '.join(LABELS)}")
     add("--rounds", type=int, help="how many measurements a median is of (default 3)")

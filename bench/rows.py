@@ -262,7 +262,34 @@ SYNC = [
     ),
 ]
 
-CLUSTER_ROWS = {row.name: row for row in [*CLUSTER, MILLION, *SERVING, *GATEWAY, *JAVA, *SYNC]}
+UNWATCHED = "an unwatched mount"
+EARLIER = "the second quarter"
+BRIEF_PAUSE = Goal("two seconds", 1, figure=2)
+
+WATCHING = [
+    Row("watched-reads", "Warm 16 KiB files, watched", "files/s", (Goal(UNWATCHED, 0.98),)),
+    Row("watched-writes", "Writes of 4 KiB, watched", "writes/s", (Goal(UNWATCHED, 0.98),)),
+    Row("crash-pause", "Longest pause in ten crashes", "s", (BRIEF_PAUSE,), lower_is_better=True),
+    Row(
+        "upgrade-pause", "Longest pause in ten upgrades", "s", (BRIEF_PAUSE,), lower_is_better=True
+    ),
+]
+
+SOAK = [
+    Row(
+        f"soak-{name}-{what}",
+        f"{whose} {what} in the last quarter",
+        unit,
+        (Goal(EARLIER, 1.1),),
+        lower_is_better=True,
+    )
+    for name, whose in (("one", "One node's"), ("cluster", "A cluster's"))
+    for what, unit in (("memory", "MB"), ("descriptors", "open"))
+]
+
+CLUSTER_ROWS = {
+    row.name: row for row in [*CLUSTER, MILLION, *SERVING, *GATEWAY, *JAVA, *SYNC, *WATCHING, *SOAK]
+}
 ROWS = {
     row.name: row for row in [*ONE_NODE, *DATASETS, *MANIFESTS, *TRAINING, *CHECKPOINTS]
 } | CLUSTER_ROWS

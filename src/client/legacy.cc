@@ -1,5 +1,6 @@
 #include "client/legacy.h"
 
+#include <algorithm>
 #include <map>
 
 namespace pcache::client {
@@ -15,7 +16,14 @@ Legacy::Legacy(Estate& estate) : estate_(estate) {
   }
   for (auto& writer : estate.Inherit<pb::WriterNote>(Kind::kWriter)) {
     const uint64_t batch = writer.message.batch();
-    writers_.push_back({std::move(writer.message), std::move(batches[batch])});
+    // An heir that died before it settled has noted the same batch again, with its commit's id.
+    const auto same =
+        std::ranges::find(writers_, batch, [](const Writer& each) { return each.note.batch(); });
+    if (batch != 0 && same != writers_.end()) {
+      same->note = std::move(writer.message);
+    } else {
+      writers_.push_back({std::move(writer.message), std::move(batches[batch])});
+    }
   }
   for (auto& lock : estate.Inherit<pb::LockNote>(Kind::kLock))
     locks_.push_back(std::move(lock.message));

@@ -34,7 +34,8 @@ void OpenFile::Inherit(const Inheritance& earlier) {
   if (earlier.loss) losses_ = {1, *earlier.loss};
   writing_since_ = earlier.writing_since;
   locked_under_ = earlier.locked_under;
-  if (writing_since_ != 0) unclosed_ = rpc::DirtyBlobs(node_->inode.content());
+  // A close that is being repeated may have committed, and not yet have had its copies.
+  unclosed_ = rpc::DirtyBlobs(node_->inode.content());
   notes_.End(Standing());
 }
 

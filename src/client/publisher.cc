@@ -78,6 +78,15 @@ Status Publisher::Withdraw(const NodeRef& directory, std::string_view name, uint
   return services_.metadata.CatchUpTo(removed.revision());
 }
 
+Status Publisher::Expire(const Node& node, const std::string& path) {
+  pb::RemoveRequest request =
+      RemovalOf({.ino = node.ref.parent, .link = node.ref.link}, node.ref.name);
+  if (node.is_file()) request.set_expected(node.attributes.data_version);
+  request.set_expected_path(path);
+  const pb::NodeReply removed = PCACHE_TRY(services_.session.Send(rpc::kRemove, request));
+  return services_.metadata.CatchUpTo(removed.revision());
+}
+
 Result<bool> Publisher::Hold(pb::FlushBlobsRequest flush) {
   if (flush.ids().empty()) return false;
   flush.set_durable(true);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/periodic.h"
 #include "base/written_blob.h"
 #include "client/blob_writer.h"
 #include "client/changes.h"
@@ -47,15 +48,16 @@ Status CommitInherited(const Services& services, const Legacy::Writer& writer) {
   request.set_base(note.base());
   request.set_writing_since(note.writing_since());
   changes.AddTo(request);
+  // It may take effect and be sent again, so it keeps one id, whose slot is never given back.
+  pb::WriterNote sending = note;
   if (!note.has_caller()) {
     PCACHE_TRY(HoldInherited(services, changes));
-    PCACHE_TRY(session.Send(rpc::kCommitWrites, request, note.lease()));
-    return {};
+    *sending.mutable_caller() = session.Reserve(note.lease());
+    Estate::Note(session.estate(), Estate::Kind::kWriter).Write(sending);  // Lasts until Settle.
   }
-  // It may have taken effect already, so it goes under the same id.
-  *request.mutable_caller() = note.caller();
+  *request.mutable_caller() = sending.caller();
   const auto committed = session.SendReserved(rpc::kCommitWrites, request);
-  if (!committed) session.Fence(note.caller().slot());
+  if (!committed) session.Fence(sending.caller().slot());
   PCACHE_TRY(committed);
   return {};
 }
@@ -70,20 +72,25 @@ std::unordered_map<Ino, Inheritance> Resume(const Services& services, const Lega
   for (const pb::LockNote& lock : legacy.locks()) {
     if (is_ours(lock.lease())) files[lock.ino()].locked_under = lock.lease();
   }
-  // Those that have an id go first, before a new request can take its slot.
-  for (const bool with_id : {true, false}) {
-    for (const Legacy::Writer& writer : legacy.writers()) {
-      const pb::WriterNote& note = writer.note;
-      if (!is_ours(note.lease()) || note.has_caller() != with_id) continue;
-      Inheritance& file = files[note.node().ino()];
-      file.writing_since = note.writing_since();
-      if (note.lost()) file.loss = Error{Code::kIo, "earlier writes were lost"};
-      if (writer.changes.empty()) continue;
-      if (const Status committed = CommitInherited(services, writer); !committed) {
-        LogError("writes to '{}' were lost with the last daemon: {}", note.node().name(),
-                 committed.error().message);
-        file.loss = Error{Code::kIo, "earlier writes were lost with the last daemon"};
-      }
+  for (const Legacy::Writer& writer : legacy.writers()) {
+    if (writer.note.has_caller()) services.session.SkipSlot(writer.note.caller().slot());
+  }
+  // A worker that does not answer is waited for longer than a lease lasts.
+  const Periodic renewer("lease", [&session = services.session] {
+    std::ignore = session.Renew(0, {}, /*resuming=*/true);
+    return session.ttl() / 5;
+  });
+  for (const Legacy::Writer& writer : legacy.writers()) {
+    const pb::WriterNote& note = writer.note;
+    if (!is_ours(note.lease())) continue;
+    Inheritance& file = files[note.node().ino()];
+    file.writing_since = note.writing_since();
+    if (note.lost()) file.loss = Error{Code::kIo, "earlier writes were lost"};
+    if (writer.changes.empty()) continue;
+    if (const Status committed = CommitInherited(services, writer); !committed) {
+      LogError("writes to '{}' were lost with the last daemon: {}", note.node().name(),
+               committed.error().message);
+      file.loss = Error{Code::kIo, "earlier writes were lost with the last daemon"};
     }
   }
   std::ignore = services.metadata.CatchUp();  // Whoever needs the master next says why.

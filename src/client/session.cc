@@ -135,6 +135,11 @@ void Session::Fence(uint32_t slot) {
   fences_[slot] = ++sequence_;
 }
 
+void Session::SkipSlot(uint32_t slot) {
+  const std::scoped_lock lock(mutex_);
+  slots_ = std::max(slots_, slot + 1);
+}
+
 Status Session::Invoke(uint32_t method, const rpc::Message& request, rpc::Message& reply) {
   for (int attempt = 1;; ++attempt) {
     const Instant began = Now();

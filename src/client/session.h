@@ -55,6 +55,8 @@ class Session {
   void Free(const pb::Caller& caller, bool succeeded);
   // The same refusal, for a slot of an earlier client of this lease.
   void Fence(uint32_t slot);
+  // Keeps Reserve from giving out such a slot. Call it before the first Reserve.
+  void SkipSlot(uint32_t slot);
 
   // Sends a change whose id is reserved.
   template <typename Request, typename Reply>

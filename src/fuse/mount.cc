@@ -76,7 +76,7 @@ class KernelMount final : public Mount {
       unanswered = FindUnanswered(*options.estate, device_);
       std::set<uint64_t> requests;
       for (const Unanswered& each : unanswered) requests.insert(each.request);
-      session_->Inherit(requests);
+      PCACHE_TRY(session_->Inherit(requests));
       options.estate->Settle();
     }
     server_ = PCACHE_TRY(Server::Start(
@@ -136,7 +136,7 @@ class KernelMount final : public Mount {
   // Empty if there is none.
   std::string PassthroughObstacle(const Options& options, const Features& features) {
     if (options.verify_always) return "--verify always checks every read";
-    if (!options.passthrough) return "it was turned off";
+    if (!options.passthrough) return "--no-passthrough turned it off";
     if (geteuid() != 0) return "it needs root";
     if (!features.passthrough) return "it needs Linux 6.9 or later, with CONFIG_FUSE_PASSTHROUGH";
     // The kernel checks the privilege before it looks at the descriptor.

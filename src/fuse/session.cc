@@ -25,10 +25,10 @@ void RevisitDatasets(Session& session, NodeId directory, const client::NodeRef& 
   }
 }
 
-void InheritFile(Session& session, Estate::Inherited<pb::FileNote> inherited) {
-  const pb::FileNote& kept = inherited.message;
+Status InheritFile(Session& session, Estate::Inherited<pb::FileNote> inherited) {
+  pb::FileNote& kept = inherited.message;
   const Result<KnownNode> known = session.nodes.Get(kept.node());
-  if (!known) return;
+  if (!known) return {};
   const auto handle = std::make_shared<FileHandle>();
   handle->node = kept.node();
   handle->ino = known->ref.ino;
@@ -37,11 +37,11 @@ void InheritFile(Session& session, Estate::Inherited<pb::FileNote> inherited) {
   handle->opened_version = kept.opened_version();
   handle->written_since_flush = kept.writable();
   handle->note = std::move(inherited.note);
-  handle->file = Reopen(session.client, known->ref,
-                        kept.writable() ? client::Access::kReadWrite : client::Access::kRead,
-                        known->outside_version);
+  handle->file = PCACHE_TRY(Reopen(session.client, *known, kept));
+  if (kept.broken()) handle->note.Write(kept);
   session.nodes.CountHandle(handle->node, handle->mode == IoMode::kPassthrough);
   session.files.Add(kept.id(), handle);
+  return {};
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ Session::Session(client::Client& client, Kernel& kernel, const Features& feature
       directories(estate),
       notifier(client, kernel, features, nodes, changes) {}
 
-void Session::Inherit(const std::set<uint64_t>& unanswered) {
+Status Session::Inherit(const std::set<uint64_t>& unanswered) {
   refusals.Inherit(unanswered);
   const Entry datasets{.directory = kRootNode, .name = std::string(dataset::kDirectoryName)};
   RevisitDatasets(*this, nodes.Find(datasets), client.root(), 0);
@@ -70,7 +70,8 @@ void Session::Inherit(const std::set<uint64_t>& unanswered) {
     notifier.Dismiss(id);
   }
   for (auto& file : estate->Inherit<pb::FileNote>(Estate::Kind::kFile)) {
-    if (!unanswered.contains(file.message.request())) InheritFile(*this, std::move(file));
+    if (!unanswered.contains(file.message.request()))
+      PCACHE_TRY(InheritFile(*this, std::move(file)));
   }
   for (auto& [note, kept] : estate->Inherit<pb::DirectoryNote>(Estate::Kind::kDirectory)) {
     if (unanswered.contains(kept.request())) continue;
@@ -80,6 +81,7 @@ void Session::Inherit(const std::set<uint64_t>& unanswered) {
     handle->kept = kept;
     directories.Add(kept.id(), handle);
   }
+  return {};
 }
 
 HandleId Session::AddFile(std::shared_ptr<FileHandle> handle, uint64_t request) {

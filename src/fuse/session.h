@@ -37,7 +37,7 @@ struct Session {
           const client::Node& root, uint64_t node_bytes, Estate* estate = nullptr);
 
   // Takes over the handles of an earlier daemon, but those of the opens that it left `unanswered`.
-  void Inherit(const std::set<uint64_t>& unanswered);
+  [[nodiscard]] Status Inherit(const std::set<uint64_t>& unanswered);
 
   // These number a handle that `request` has opened.
   [[nodiscard]] HandleId AddFile(std::shared_ptr<FileHandle> handle, uint64_t request);

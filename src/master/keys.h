@@ -86,6 +86,7 @@ inline std::string PathEpoch(LinkId link) { return Of(Table::kSetting, link, "pa
 // Changes up to this revision skip the upload delay.
 inline std::string Hurry(LinkId link) { return Of(Table::kSetting, link, "hurry"); }
 inline std::string Policy(LinkId link) { return Of(Table::kSetting, link, "policy"); }
+inline std::string Mark(LinkId link) { return Of(Table::kSetting, link, "mark"); }
 inline std::string Saves(LinkId link) { return Of(Table::kSetting, link, "saves"); }
 // Followed by a directory in which a job that read the dataset has saved.
 inline std::string SavesFrom(LinkId link, std::string_view dataset) {

@@ -54,7 +54,8 @@ Result<pb::OpenLeaseReply> OpenLease(Context& context, const pb::OpenLeaseReques
       if (!kept) continue;
       reply.set_lease(lease);
       // An earlier heir may have written blobs and died before it reported any.
-      kept->set_heir_count(std::max(kept->blobs().count(), kept->heir_count()) + kMaxUnreportedBlobs);
+      kept->set_heir_count(std::max(kept->blobs().count(), kept->heir_count()) +
+                           kMaxUnreportedBlobs);
       reply.mutable_blobs()->set_first(kept->blobs().first());
       reply.mutable_blobs()->set_count(kept->heir_count());
       tree.txn().Put(keys::LeaseState(lease), *kept);
@@ -139,7 +140,8 @@ Status LeaseReaper::Look(Context& context) {
         const Sighting last = sightings_[lease];
         const int silent_looks = last.renewed == record.revision ? last.silent_looks + 1 : 0;
         current[lease] = {record.revision, silent_looks};
-        if (silent_looks >= kLooksPerTtl) {
+        if (last.renewed != 0 && silent_looks == 0) spared_.erase(lease);
+        if (silent_looks >= kLooksPerTtl && !spared_.contains(lease)) {
           LogInfo("ending the lease {:016x}, whose client has gone silent", lease);
           PCACHE_TRY(EndLease(context, lease));
         }

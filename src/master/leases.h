@@ -32,6 +32,8 @@ class LeaseReaper {
  public:
   static constexpr int kLooksPerTtl = 10;
 
+  // These are not ended before their next renewal, since their heir starts after the cache does.
+  void Spare(std::span<const LeaseId> leases) { spared_ = {leases.begin(), leases.end()}; }
   [[nodiscard]] Status Look(Context& context);
 
  private:
@@ -41,6 +43,7 @@ class LeaseReaper {
   };
 
   std::map<LeaseId, Sighting> sightings_;
+  std::set<LeaseId> spared_;
 };
 
 }  // namespace pcache::master

@@ -137,6 +137,7 @@ class RunningMaster final : public Master {
     if (!context_.shared) {
       PCACHE_TRY(inherited.empty() ? EndAllLeases(context_.store)
                                    : EndLeasesBut(context_, inherited));
+      reaper_.Spare(inherited);
       if (inherited.empty()) PCACHE_TRY(RecoverQueue(context_));
       PCACHE_TRY(context_.store.Sync());
       lister_.Prefetch({.inode = root});

@@ -31,7 +31,7 @@ def test_the_state_directory_is_private(mount):
 @pytest.mark.skipif(os.geteuid() != 0, reason="ONLY ROOT CAN CONNECT AS ANOTHER USER")
 def test_the_socket_refuses_another_user_even_if_its_mode_lets_them_in(mount):
     fs = mount()
-    (path,) = [entry for entry in fs.state.iterdir() if entry.is_socket()]
+    path = fs.state / "control.sock"
     fs.state.chmod(0o755)
     path.chmod(0o777)
     with socket.socket(socket.AF_UNIX) as stranger:

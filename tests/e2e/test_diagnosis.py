@@ -113,7 +113,7 @@ def test_a_slow_peer_is_named(new_cluster, bucket):
             for stripe in reversed(range(10)):
                 os.pread(file.fileno(), 100, stripe * STRIPE + MIB)
 
-    assert_names(fs, "peer", relay.address, touch_each_stripe)
+    assert_names(fs, "peer", f"{far.id} from", touch_each_stripe)
 
 
 def test_a_slow_disk_is_named(mount, small_disk):

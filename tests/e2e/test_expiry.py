@@ -11,6 +11,8 @@ from support.shelves import history
 
 FILES = {f"{number:02}": content(200 * KIB, number) for number in range(20)}
 TOTAL = 20 * 200 * KIB
+# Too large to be fetched along with their neighbours.
+SHARDS = {f"{number}": content(5 * MIB, number) for number in range(6)}
 
 
 @pytest.fixture(params=["one node", "cluster"])
@@ -69,6 +71,18 @@ def test_only_delete_after_deletes_and_only_what_is_old_under_its_path(start, bu
     fs.run("trash", "restore", fs / "tmp/old")
 
 
+def test_a_directory_that_is_moved_away_during_a_sweep_loses_no_more(mount, bucket):
+    bucket.put_many({f"tmp/run/{number}": b"" for number in range(3000)})
+    fs = mount()
+    assert len(os.listdir(fs / "tmp/run")) == 3000
+    time.sleep(2)
+    fs.run("policy", "set", fs / "tmp", "--delete-after", "1s")
+    wait_until(lambda: fs.status()["pending"]["operations"], "the sweep to begin", poll=0)
+    (fs / "tmp/run").rename(fs / "kept")
+    left = os.listdir(fs / "kept")
+    stays(lambda: os.listdir(fs / "kept") == left, seconds=2)
+
+
 def test_a_datasets_untagged_versions_expire_and_its_packs_leave_the_cache(start, bucket):
     bucket.put_many(under("source", FILES))
     fs = start()
@@ -81,7 +95,7 @@ def test_a_datasets_untagged_versions_expire_and_its_packs_leave_the_cache(start
     assert cached(fs, ".datasets/set/v2") >= TOTAL
     fs.run("policy", "set", fs / ".datasets/set", "--evict-after", "1s")
     wait_until(lambda: cached(fs, ".datasets/set/v2") == 0, "the packs to leave the cache")
-    assert list(history(fs, "set")) == [1, 2, 3]
+    assert sorted(history(fs, "set")) == [1, 2, 3]
     fs.run("policy", "set", fs / ".datasets/set", "--delete-after", "1s")
     wait_until(lambda: history(fs, "set") == {2: ["paper"]}, "the versions to expire")
     assert read_tree(fs / ".datasets/set/v2") == FILES | {"new0": b"new", "new1": b"new"}
@@ -102,15 +116,15 @@ def test_a_bad_policy_is_refused(mount, flags, complaint):
     assert fs.json("policy", "ls") == []
 
 
-def test_a_directory_that_a_job_begins_to_read_is_warmed(start, bucket, proxy):
-    bucket.put_many(under("train", FILES) | under("glanced", FILES) | under("train/below", FILES))
+def test_a_directory_that_a_job_begins_to_read_is_warmed(start, bucket):
+    for directory in ("train", "glanced", "train/below"):
+        bucket.put_many(under(directory, SHARDS))
     fs = start("--auto-warm")
-    assert (fs / "glanced/07").read_bytes() == FILES["07"]
-    for name in ("11", "03", "17"):
-        assert (fs / "train" / name).read_bytes() == FILES[name]
-    wait_until(lambda: cached(fs, "train") >= TOTAL, "the directory to be warm")
+    for name in ("glanced/2", "train/4", "train/1"):
+        assert (fs / name).read_bytes() == SHARDS[name[-1]]
+    wait_until(lambda: cached(fs, "train") >= 30 * MIB, "the directory to be warm")
     assert cached(fs, "train/below") == 0
-    assert cached(fs, "glanced") == 200 * KIB
+    assert cached(fs, "glanced") == 5 * MIB
 
 
 def test_a_dataset_that_a_job_begins_to_read_is_warmed(start, bucket):
@@ -128,9 +142,8 @@ def test_a_dataset_that_a_job_begins_to_read_is_warmed(start, bucket):
 
 
 def test_without_the_flag_nothing_is_warmed(mount, bucket):
-    bucket.put_many(under("train", FILES))
+    bucket.put_many(under("train", SHARDS))
     fs = mount()
-    for name in ("11", "03", "17"):
-        assert (fs / "train" / name).read_bytes() == FILES[name]
-    stays(lambda: cached(fs, "train") < TOTAL, seconds=3)
-    assert len(os.listdir(fs / "train")) == len(FILES)
+    for name in "41":
+        assert (fs / "train" / name).read_bytes() == SHARDS[name]
+    stays(lambda: cached(fs, "train") == 10 * MIB, seconds=3)

@@ -8,7 +8,16 @@ import shutil
 
 import pytest
 
-from support import MIB, content, in_background, read_tree, wait_until, write_synced, write_tree
+from support import (
+    MIB,
+    content,
+    in_background,
+    read_tree,
+    stays,
+    wait_until,
+    write_synced,
+    write_tree,
+)
 from support.datasets import fold, samples, under
 
 FILES = samples(30)
@@ -56,7 +65,7 @@ def test_a_mount_whose_store_is_lost_comes_back_with_its_pending_writes(
     assert backup.stat().st_mode & 0o077 == 0
     assert "already has metadata" in restoring(pcache, backup, "--state", fs.state)
     shutil.rmtree(fs.state / "store")
-    pcache("meta", "restore", backup, "--state", fs.state)
+    pcache("meta", "restore", backup, "--state", fs.state, "--exact")
     assert_whole(fs.start(), bucket, files)
 
 
@@ -66,12 +75,12 @@ def test_a_cluster_moves_from_the_embedded_store_to_etcd(serve, bucket, pcache, 
     key = cluster.add_key("team", "/data")
     fs = cluster.mount(cluster.workers[0], "/data")
     files = fill(fs, bucket)
-    fs.umount("--no-wait")
+    fs.umount()
     master.stop()
     pcache("meta", "backup", backup, "--state", master.state)
 
     cluster.etcd = etcd = cluster.add_etcd()
-    pcache("meta", "restore", backup, "--store", etcd.url)
+    pcache("meta", "restore", backup, "--store", etcd.url, "--exact")
     assert "already has metadata" in restoring(pcache, backup, "--store", etcd.url)
     master.start()
     cluster.add_master()
@@ -83,24 +92,57 @@ def test_a_cluster_moves_from_the_embedded_store_to_etcd(serve, bucket, pcache, 
     pcache("meta", "restore", scratch / "from-etcd", "--store", f"{etcd.url}/second")
 
 
-def test_an_old_backup_harms_nothing_that_the_bucket_has_gained(mount, bucket, pcache, scratch):
+def test_an_old_backup_harms_nothing_that_the_bucket_has_gained(
+    mount, bucket, proxy, pcache, scratch
+):
     bucket.put_many({"removed": b"old", "changed": b"old"})
     fs = mount(*HELD)
+    upload = proxy.on("PutObject", key="in flight").hold()
+    (fs / "in flight").write_bytes(b"landed")
+    persisting = in_background(fs.persist)
+    upload.wait_held()
     (fs / "removed").unlink()
     write_synced(fs / "changed", b"second")
     write_synced(fs / "new", b"new")
+    fs.run("policy", "set", fs / "tmp", "--delete-after", "1s")
     fs.run("meta", "backup", scratch / "backup")
+    fs.run("policy", "rm", fs / "tmp")
+    upload.release()
+    persisting.result(30)
     fs.persist()
-    files = {"removed": b"back", "changed": b"third", "new": b"new", "later": b"later"}
+    files = {"removed": b"old", "changed": b"third", "new": b"new", "tmp/later": b"later"}
     write_tree(fs.path, files)
+    files["in flight"] = b"landed"
     fs.umount()
 
     fs.state = scratch / "restored"
-    pcache("meta", "restore", scratch / "backup", "--state", fs.state)
+    said = pcache("meta", "restore", scratch / "backup", "--state", fs.state).stdout
+    assert "Left out 1 deletion" in said
+    assert "Turned off --delete-after for /tmp" in said
     fs.start().run("persist", fs, check=False)
-    assert {name: bucket.get(name) for name in files} == files
+    # Their pending bytes were in the old cache. Removing them uncovers the bucket's.
+    assert {"/changed", "/new"} <= {incident["path"] for incident in fs.incidents("lost")}
+    for name in ("changed", "new"):
+        (fs / name).unlink()
+    fs.run("persist", fs, check=False)
     fs.run("refresh", fs)
-    assert {name: (fs / name).read_bytes() for name in files} == files
+    stays(lambda: {name: bucket.get(name) for name in files} == files, seconds=3)
+    assert read_tree(fs.path) == files
+
+
+def test_repair_removes_its_own_leaked_copies_and_not_another_pcaches(mount, bucket):
+    bucket.put("file", b"old")
+    fs, other = mount(), mount()
+    with (fs / "file").open("rb") as held:
+        (fs / "file").unlink()
+        fs.persist()
+        (copy,) = bucket.all_keys(".pcache/held/")
+        assert other.json("meta", "check", "--repair")["found"] == 0
+        bucket.put(f"{copy}0", b"leaked")
+        report = fs.json("meta", "check", "--repair")
+        assert (report["repaired"], report["leaked_bytes"]) == (1, 6)
+        wait_until(lambda: bucket.all_keys(".pcache/held/") == [copy], "the leak to go")
+        assert held.read() == b"old"
 
 
 def restoring(pcache, *args):
@@ -170,7 +212,7 @@ def test_check_finds_a_lost_record_and_repair_mends_it(serve, bucket, table, com
     cluster = serve(*HELD, etcd=1)
     fs = cluster.mount(cluster.workers[0], "/data")
     write_synced(fs / "file", b"data")
-    fs.umount("--no-wait")
+    fs.umount()
     for server in cluster.servers:
         server.stop()
     cluster.etcd.delete(keys_in(cluster.etcd, table))

@@ -13,7 +13,7 @@ from support.python import file_system
 
 
 def fails_with(number, action, *args):
-    with pytest.raises(OSError, match=os.strerror(number)):
+    with pytest.raises(OSError, match=f"Errno {number}]"):
         action(*args)
 
 
@@ -206,6 +206,9 @@ def test_a_quota_holds_through_the_other_doors(cluster, key, scratch):
 
 
 def test_a_key_cannot_lift_its_own_limits(cluster, key):
-    for words in (["quota", "rm", "pcache:///data/full"], ["policy", "rm", "pcache:///data/frozen"]):
+    for words in (
+        ["quota", "rm", "pcache:///data/full"],
+        ["policy", "rm", "pcache:///data/frozen"],
+    ):
         assert "secret" in cluster.run(*words, key=key, check=False).stderr
     assert len(cluster.json("quota", "ls")) == len(cluster.json("policy", "ls")) == 1

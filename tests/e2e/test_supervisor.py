@@ -108,7 +108,9 @@ def test_crashes_in_the_middle_of_a_takeover_lose_nothing(start):
         for _ in range(8):
             fs.send_signal(signal.SIGKILL)
             known = {fs.pid}
-            new = wait_until(lambda: set(map(int, children.read_text().split())) - known, poll=0.001)  # noqa: B023
+            new = wait_until(
+                lambda: set(map(int, children.read_text().split())) - known, poll=0.001
+            )  # noqa: B023
             victim = os.pidfd_open(new.pop())
             time.sleep(dice.random() * 0.04)
             signal.pidfd_send_signal(victim, signal.SIGKILL)
@@ -154,6 +156,29 @@ def test_unlinked_and_replaced_files_stay_readable(start, replace, bucket):
         assert cold.read() == content(MIB, "cold")
         assert fresh.read() == b"!" + content(MIB, "fresh")[1:]
     assert read_tree(fs.path) == {"fresh": b"other"}
+
+
+def test_a_handle_on_a_replaced_object_never_gets_another_versions_bytes(mount, replace, bucket):
+    bucket.put("file", content(MIB, "first"))
+    fs = mount("--no-passthrough")
+    with (fs / "file").open("rb", buffering=0) as old:
+        bucket.put("file", content(MIB, "second"))
+        fs.run("refresh", fs)
+        (fs / "file").write_bytes(content(MIB, "third"))
+        replace(fs)
+        with pytest.raises(OSError, match="Stale file handle"):
+            old.read()
+
+
+def test_an_upgrade_whose_caller_is_killed_leaves_the_mount_working(mount, binaries):
+    fs = mount()
+    fs.signal_supervisor(signal.SIGSTOP)
+    with subprocess.Popen([next(binaries), *map(str, fs.command())], env=fs.env) as caller:
+        time.sleep(1)
+        caller.kill()
+    fs.signal_supervisor(signal.SIGCONT)
+    fs.follow_upgrade()
+    stays(lambda: fs.mounted and fs.running)
 
 
 @either_kind
@@ -275,7 +300,10 @@ def test_an_upgrade_runs_the_new_binary_with_the_new_settings(mount, binaries):
 )
 def test_an_upgrade_that_fails_leaves_the_mount_as_it_was(mount, binaries, flag, complaint):
     fs = mount()
-    with (fs / "file").open("wb", buffering=0) as file, socket.create_server(("127.0.0.1", 0)) as taken:
+    with (
+        (fs / "file").open("wb", buffering=0) as file,
+        socket.create_server(("127.0.0.1", 0)) as taken,
+    ):
         file.write(b"before ")
         done = subprocess.run(
             [next(binaries), *map(str, fs.command(flag.format(taken.getsockname()[1])))],

@@ -43,9 +43,10 @@ def test_a_whole_rm_rf_comes_back_after_the_bucket_has_caught_up(fs, bucket, sta
     assert os.listdir(fs) == []
     fs.run("evict", fs)
 
-    assert "Would restore 43 files" in fs.run("trash", "restore", fs / "work", "--dry-run").stdout
+    count = f" {len(TREE) + 1} files"
+    assert count in fs.run("trash", "restore", fs / "work", "--dry-run").stdout
     assert os.listdir(fs) == []
-    assert "Restored 43 files" in fs.run("trash", "restore", fs / "work").stdout
+    assert count in fs.run("trash", "restore", fs / "work").stdout
     assert read_tree(fs / "work") == TREE
     assert os.readlink(fs / "work/link") == "large"
     assert (fs / "work/hollow").stat().st_mode == 0o40750
@@ -158,3 +159,44 @@ def test_names_stay_text_on_the_terminal(mount):
     assert len(listing.splitlines()) == 1
     fs.run("trash", "restore", fs / name)
     assert read_tree(fs.path) == {name: b"data"}
+
+
+def test_a_file_of_many_pieces_that_are_not_yet_persisted_is_kept_whole(mount):
+    fs = mount("--trash", "1d", "--upload-delay", "1h")
+    pieces = [content(100, number) for number in range(70)]
+    for name in ("emptied", "removed"):
+        for piece in pieces:
+            with (fs / name).open("ab") as file:
+                file.write(piece)
+    (fs / "emptied").write_bytes(b"new")
+    (fs / "removed").unlink()
+    fs.run("trash", "restore", fs, "--replace")
+    assert read_tree(fs.path) == dict.fromkeys(("emptied", "removed"), b"".join(pieces))
+
+
+def test_a_cache_only_path_loses_nothing_to_the_trash(mount, bucket):
+    bucket.put("local/file", b"in the bucket")
+    fs = mount("--trash", "1d")
+    fs.run("policy", "set", fs / "local", "--cache-only")
+    (fs / "local/file").unlink()
+    fs.persist()
+    (fs / "local/file").write_bytes(b"the only copy")
+    done = fs.run("trash", "restore", fs / "local/file", "--replace", check=False)
+    assert "would destroy it" in done.stderr
+    fs.run("trash", "restore", fs / "local/file", "--to", fs / "back")
+    assert read_tree(fs.path) == {"back": b"in the bucket", "local/file": b"the only copy"}
+
+
+def test_a_file_that_is_deleted_and_restored_during_its_upload_is_whole(mount, bucket, proxy):
+    bucket.put("file", content(MIB))
+    fs = mount("--trash", "1d")
+    upload = proxy.on("PutObject", key="file").hold_reply()
+    with (fs / "file").open("ab") as file:
+        file.write(b"more")
+    upload.wait_held()
+    (fs / "file").unlink()
+    fs.run("trash", "restore", fs / "file")
+    upload.release()
+    fs.persist()
+    fs.run("evict", fs)
+    assert read_afresh(fs / "file") == bucket.get("file") == content(MIB) + b"more"

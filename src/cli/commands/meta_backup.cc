@@ -11,6 +11,7 @@
 #include "cli/session.h"
 #include "cli/units.h"
 #include "master/keys.h"
+#include "master/meta/disarm.h"
 #include "master/meta/dump.h"
 #include "rpc/care_methods.h"
 #include "store/rebased_store.h"
@@ -133,14 +134,21 @@ Status RunMetaRestore(const Arguments& arguments) {
   PCACHE_TRY(std::move(begun));
   Progress progress;
   uint64_t bytes = 0;
-  PCACHE_TRY(ReadBackup(file, [&](const pb::DumpPage& page) -> Status {
+  master::Disarmer disarmer;
+  PCACHE_TRY(ReadBackup(file, [&](pb::DumpPage page) -> Status {
     if (Cancelled()) return Fail(Code::kInterrupted, "interrupted; run it again to finish");
     progress.Update("restoring", bytes += page.ByteSizeLong(), summary.bytes);
+    if (!arguments.IsOn("exact")) PCACHE_TRY(disarmer.Disarm(page));
     return RestorePage(*store, page);
   }));
   PCACHE_TRY(store::FinishRestore(*store, summary.revision));
   if (bare->state() != nullptr) PCACHE_TRY(KeepStateDirectory(*bare->state(), summary));
   Print("Restored {} into {}", summary.Describe(), bare->name());
+  if (disarmer.deletions() > 0) {
+    Print("Left out {} that the origin had yet to see", Count(disarmer.deletions(), "deletion"));
+  }
+  for (const std::string& subject : disarmer.expiries())
+    Print("Turned off --delete-after for {}", subject);
   return {};
 }
 
@@ -159,12 +167,15 @@ Command MetaBackupCommand() {
 }
 
 Command MetaRestoreCommand() {
+  std::vector<Flag> flags = BareStoreFlags();
+  flags.push_back(
+      {.name = "exact", .help = "Nothing has run since the backup: keep what was to be deleted"});
   return {.name = "meta restore",
           .summary = "Put a backup into an empty store, embedded or in etcd",
           .operands = "FILE",
           .min_operands = 1,
           .max_operands = 1,
-          .flags = BareStoreFlags(),
+          .flags = std::move(flags),
           .run = RunMetaRestore};
 }
 

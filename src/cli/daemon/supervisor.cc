@@ -75,7 +75,8 @@ class Supervisor {
     }
     if (taking) std::exchange(taking, nullptr)->Confirm();
     Listen();
-    if (!started()) Stop();
+    // A caller that gave up on a new mount does not want it; but an upgraded one is in use.
+    if (!started() && !upgrade) Stop();
     return Watch();
   }
 

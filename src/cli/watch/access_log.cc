@@ -17,6 +17,10 @@ constexpr uint64_t kAccessLogVersion = 1;
 constexpr size_t kMaxAccessLogLine = 256 * kKiB;
 
 // These throw if a member is of the wrong type.
+uint64_t CountIn(const nlohmann::json& line, const char* name) {
+  return line.contains(name) ? line.at(name).get_ref<const uint64_t&>() : 0;
+}
+
 pb::TraceEvent EventOfLine(const nlohmann::json& line) {
   pb::TraceEvent event;
   event.set_began_ns(line.value("time_ns", int64_t{0}));
@@ -25,9 +29,9 @@ pb::TraceEvent EventOfLine(const nlohmann::json& line) {
   // Names that differ only in bytes that are not UTF-8 are different files.
   if (line.contains("path_hex"))
     event.mutable_path()->append(line.at("path_hex").get<std::string>());
-  event.set_offset(line.value("offset", uint64_t{0}));
-  event.set_length(line.value("length", uint64_t{0}));
-  event.set_file_size(line.value("file_size", uint64_t{0}));
+  event.set_offset(CountIn(line, "offset"));
+  event.set_length(CountIn(line, "length"));
+  event.set_file_size(CountIn(line, "file_size"));
   event.set_error(line.value("error", ""));
   const nlohmann::json hops = line.value("ns", nlohmann::json::object());
   for (const std::string_view hop : kHopNames)

@@ -52,10 +52,10 @@ Status Analysis::Add(const pb::TraceEvent& event) {
   }
   File& file = files_[event.path()];
   file.size = std::max({file.size, event.file_size(), event.offset() + event.length()});
-  if (opens || event.offset() == 0) {
-    file.next_offset = 0;
-    file.last_access = SIZE_MAX;
-  }
+  if (opens || event.offset() == 0) file.next_offset = 0;
+  // An open that hands over the bytes and the first read after it are one use.
+  if (opens || (event.offset() == 0 && !file.just_opened)) file.last_access = SIZE_MAX;
+  file.just_opened = opens;
   return event.length() > 0 ? AddRead(file, {event.offset(), event.length()}) : Status();
 }
 
@@ -84,7 +84,7 @@ Status Analysis::AddRead(File& file, ByteRange range) {
     const uint64_t bytes =
         std::min(range.end(), start + kChunkBytes) - std::max(range.offset, start);
     Access& access = accesses_[file.last_access];
-    access.bytes = std::min(access.bytes + bytes, kChunkBytes);
+    access.bytes = std::min({access.bytes + bytes, kChunkBytes, file.size - start});
     // The cache takes whole blocks, and only those that are read.
     uint32_t& held = chunk_bytes_[found->second];
     held = std::min({held + RoundUp(bytes, worker::kBlockBytes), kChunkBytes, file.size - start});

@@ -39,6 +39,7 @@ class Analysis {
     uint64_t size = 0;
     uint64_t next_offset = 0;
     size_t last_access = SIZE_MAX;  // Since it was last opened.
+    bool just_opened = false;
     std::unordered_map<uint64_t, uint32_t>
         chunks;  // Their numbers in the log, by their place in it.
   };

@@ -47,22 +47,28 @@ class LateFile final : public client::File {
 
 }  // namespace
 
-std::shared_ptr<client::File> Reopen(client::Client& client, const client::NodeRef& ref,
-                                     client::Access access, uint64_t outside_version) {
-  FileOpener open = [&client, ref, access,
-                     outside_version]() -> Result<std::unique_ptr<client::File>> {
-    auto file = PCACHE_TRY(client.Open(ref, access));
-    const uint64_t found = PCACHE_TRY(file->GetAttributes()).outside_version;
-    if (found == 0 || found == outside_version) return file;
-    return Fail(Code::kStale, "'{}' was replaced outside while it was open", ref.name);
+Result<std::shared_ptr<client::File>> Reopen(client::Client& client, const KnownNode& node,
+                                             pb::FileNote& note) {
+  const auto access = note.writable() ? client::Access::kReadWrite : client::Access::kRead;
+  FileOpener open = [&client, node, access]() -> Result<std::unique_ptr<client::File>> {
+    if (!node.replaced) {
+      auto file = PCACHE_TRY(client.Open(node.ref, access));
+      const uint64_t found = PCACHE_TRY(file->GetAttributes()).outside_version;
+      if (found == 0 || found == node.outside_version) return file;
+    }
+    return Fail(Code::kStale, "'{}' was replaced outside while it was open", node.ref.name);
   };
-  auto file = open();
-  if (file) return *std::move(file);
-  LogWarning("cannot open '{}' again: {}", ref.name, file.error().message);
-  if (access == client::Access::kRead) return std::make_shared<LateFile>(std::move(open));
-  return std::make_shared<LateFile>([cause = file.error().message] {
-    return Fail(Code::kIo, "it was lost with the last daemon: {}", cause);
-  });
+  if (!note.broken()) {
+    auto file = open();
+    if (file) return std::shared_ptr<client::File>(*std::move(file));
+    // Going on without it would give up its locks, and its bytes if it is unlinked.
+    if (Is(file, Code::kUnreachable)) return std::unexpected(file.error());
+    LogWarning("cannot open '{}' again: {}", node.ref.name, file.error().message);
+    if (!note.writable()) return std::make_shared<LateFile>(std::move(open));
+    note.set_broken(true);
+  }
+  return std::make_shared<LateFile>(
+      [] { return Fail(Code::kIo, "it was lost with an earlier daemon"); });
 }
 
 }  // namespace pcache::fuse

@@ -19,6 +19,7 @@ void NodeTable::Keep(NodeId id, const KnownNode& node) {
   }
   draft_.set_lookups(node.lookups);
   draft_.set_retired(node.retired);
+  draft_.set_replaced(node.replaced);
   draft_.set_backing(node.backing);
   draft_.set_backing_version(node.backing_version);
   draft_.set_outside_version(node.outside_version);
@@ -56,7 +57,8 @@ void NodeTable::Inherit() {
                                            .backing_version = kept.backing_version(),
                                            .backing = kept.backing(),
                                            .has_pages = true,
-                                           .retired = kept.retired()};
+                                           .retired = kept.retired(),
+                                           .replaced = kept.replaced()};
     if (!node.retired) current_[node.ref.ino] = kept.id();
     for (const pb::NodeNote::Entry& each : kept.entries()) {
       Entry entry{.directory = each.directory(),

@@ -19,12 +19,16 @@ bool SameTime(const timespec& a, const timespec& b) {
   return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
+bool ReplacesObject(const client::Attributes& actual, const KnownNode& node) {
+  return actual.outside_version != 0 && actual.outside_version != node.outside_version;
+}
+
 // The kernel cannot change an inode's type, its backing or a link target it has cached; and it
 // must not put pages of two versions of an object in one cache.
 bool Outgrows(const client::Attributes& actual, const KnownNode& node) {
   if ((actual.mode & S_IFMT) != (node.told.mode & S_IFMT)) return true;
   if (S_ISDIR(actual.mode)) return false;
-  if (actual.outside_version != 0 && actual.outside_version != node.outside_version) return true;
+  if (ReplacesObject(actual, node)) return true;
   if (S_ISLNK(actual.mode)) return actual.data_version != node.told.data_version;
   return node.backing != 0 && actual.data_version != node.backing_version;
 }
@@ -125,6 +129,7 @@ NodeTable::Entered NodeTable::Enter(const Entry& entry, const client::Node& node
   if (const auto found = current_.find(node.ref.ino); found != current_.end()) {
     entered.id = found->second;
     if (KnownNode& known = nodes_.at(entered.id); Outgrows(node.attributes, known)) {
+      known.replaced = ReplacesObject(node.attributes, known);
       RetireNode(entered.id, known);
       entered.retired = std::exchange(entered.id, 0);
     }
@@ -188,7 +193,10 @@ bool NodeTable::Observe(NodeId id, const client::Attributes& actual) {
   const std::scoped_lock lock(mutex_);
   KnownNode* node = NodeOrNull(id);
   if (node == nullptr) return false;
-  if (Outgrows(actual, *node)) RetireNode(id, *node);
+  if (Outgrows(actual, *node)) {
+    node->replaced |= ReplacesObject(actual, *node);
+    RetireNode(id, *node);
+  }
   return !node->retired;
 }
 
@@ -367,8 +375,8 @@ void NodeTable::DetachEntry(const Entry& entry) {
 }
 
 void NodeTable::RetireNode(NodeId id, KnownNode& node) {
-  if (id == kRootNode || std::exchange(node.retired, true)) return;
-  current_.erase(node.ref.ino);
+  if (id == kRootNode) return;
+  if (!std::exchange(node.retired, true)) current_.erase(node.ref.ino);
   Keep(id, node);
 }
 

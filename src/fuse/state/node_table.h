@@ -53,7 +53,8 @@ struct KnownNode {
   bool times_expired = false;  // The kernel will ask for times and links before it reports them.
   // Its file has moved on to another node. It keeps the old content for whoever has it open.
   bool retired = false;
-  bool used = true;  // Since the last search for idle nodes.
+  bool replaced = false;  // Retired because its object was replaced outside.
+  bool used = true;       // Since the last search for idle nodes.
 
   [[nodiscard]] bool is_open() const { return plain_handles + passthrough_handles > 0; }
   // Whether the kernel would decide a permission or find the end of the file wrongly.

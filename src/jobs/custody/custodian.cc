@@ -126,11 +126,7 @@ class Custodian {
     Status swept = ForEachExpiredFile(*client_, rule, all, [&](const WalkEntry& file) -> Status {
       const client::NodeRef& ref = file.node.ref;
       const client::NodeRef directory{.ino = ref.parent, .link = ref.link};
-      // Only if nobody has written to it since it was judged.
-      Status removed = file.node.is_file()
-                           ? PCACHE_TRY(client_->PublisherAt(directory))
-                                 ->Withdraw(directory, ref.name, file.node.attributes.data_version)
-                           : client_->Unlink(directory, ref.name);
+      Status removed = PCACHE_TRY(client_->PublisherAt(directory))->Expire(file.node, file.path);
       if (removed) ++deleted;
       const bool spared = Is(removed, Code::kConflict) || Is(removed, Code::kNotFound) ||
                           Is(removed, Code::kReadOnly);

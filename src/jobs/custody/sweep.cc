@@ -136,7 +136,7 @@ Status ForEachExpiredFile(client::Client& client, const pb::Rule& rule,
   return WalkRule(client, rule, 1, [&](std::span<const WalkEntry> files) {
     const WalkEntry& file = files.front();
     const client::Attributes& times = file.node.attributes;
-    // A file that was copied or moved here with an old mtime is still new.
+    // A file that was copied here with an old mtime is still new.
     const bool expired =
         std::max(client::SinceEpochNs(times.mtime), client::SinceEpochNs(times.ctime)) < before_ns;
     return expired && !IsOverruled(rule, all, &pb::Rule::delete_after_ns, file.path) ? act(file)

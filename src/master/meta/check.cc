@@ -77,12 +77,14 @@ Result<std::vector<Fault>> LookAtCopy(Tree& tree, const origin::Object& copy) {
 }
 
 Status FindSuspectCopies(Context& context, std::vector<Look>& suspects) {
+  const auto own = PCACHE_TRY(Compute<std::string>(context, PreservedPrefix));
   origin::ListRequest request{.prefix = std::string(kPreservedPrefix)};
   do {
     Result<origin::ListPage> page = context.origin->List(request);
     if (Is(page, Code::kDenied)) return {};
     if (!page) return Wrap(page.error(), "look for leaked copies in the origin");
     for (origin::Object& copy : page->objects) {
+      if (!copy.key.starts_with(own)) continue;
       suspects.emplace_back(
           [copy = std::move(copy)](Tree& tree) { return LookAtCopy(tree, copy); });
     }

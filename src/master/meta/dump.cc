@@ -54,9 +54,10 @@ Result<bool> PrepareClusterRecord(std::string_view key, std::string& value) {
 
 Result<bool> PrepareRecord(bool of_cluster, std::string_view key, std::string& value) {
   if (key.starts_with(store::kOwnKeyPrefix)) return false;
-  if (!of_cluster) return PrepareLinkRecord(key, value);
+  if (const std::string_view own = LinkKeyOf(of_cluster, key); !own.empty())
+    return PrepareLinkRecord(own, value);
   if (key.starts_with('c') && key.size() > 1) return PrepareClusterRecord(key.substr(1), value);
-  return key.size() <= kLinkPrefixBytes || PrepareLinkRecord(key.substr(kLinkPrefixBytes), value);
+  return true;
 }
 
 class DumpTable {
@@ -112,6 +113,11 @@ class DumpTable {
 };
 
 }  // namespace
+
+std::string_view LinkKeyOf(bool of_cluster, std::string_view key) {
+  if (!of_cluster) return key;
+  return key.starts_with('l') ? key.substr(std::min(kLinkPrefixBytes, key.size())) : "";
+}
 
 Result<Dump> Dump::Begin(const StoreFinder& find_store) {
   Dump dump;

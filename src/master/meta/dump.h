@@ -39,6 +39,9 @@ class Dump {
   bool of_cluster_ = false;
 };
 
+// A dumped key as its link knows it; empty if it is no link's.
+[[nodiscard]] std::string_view LinkKeyOf(bool of_cluster, std::string_view key);
+
 // Registers kDump, which works for as long as the result lives.
 [[nodiscard]] std::shared_ptr<void> ServeDumps(StoreFinder find_store, rpc::Dispatcher& dispatcher);
 

@@ -1,5 +1,6 @@
 #include "master/ops/names.h"
 #include "master/ops/ops.h"
+#include "master/persist/queue.h"
 #include "master/transact.h"
 #include "master/trash/bin.h"
 
@@ -17,6 +18,10 @@ Result<pb::NodeReply> Remove(Context& context, const pb::RemoveRequest& request)
       return Fail(Code::kIsDirectory, "'{}' is a directory", name);
     }
     if (request.has_expected()) PCACHE_TRY(CheckExpected(*child, request.expected()));
+    if (!request.expected_path().empty() &&
+        PathOfKey(PCACHE_TRY(tree.PrefixOf(directory)) + name) != request.expected_path()) {
+      return Fail(Code::kConflict, "'{}' has been moved", name);
+    }
     PCACHE_TRY(RemoveToTrash(tree, directory, *child, /*overwritten=*/false));
     return std::move(*child);
   });

@@ -189,7 +189,7 @@ Result<bool> Planner::ClearTheWay(Ino replacement) {
       if (!holds.open.contains(ino)) return clear = holds.seen_by_all >= unlinked;
     }
     Claim(pb::Work::PRESERVE);
-    work_.set_key(PreservedKey(base, pending_.since()));
+    work_.set_key(PCACHE_TRY(PreservedKey(tree_, base, pending_.since())));
     *work_.mutable_content() = rpc::WholeObject(base);
     return clear = false;
   };

@@ -152,14 +152,15 @@ Status Finisher::Stored() {
   return {};
 }
 
-// A copy that went to the trash during the upload was counting on the version that has now gone.
+// A copy that went to the trash during the upload, and may be back already, was counting on the
+// version that has now gone.
 Status Finisher::RebaseTrashed(const pb::Pending::Intent& intent,
                                const std::string& replaced_version, const pb::Blob& stored) {
   if (replaced_version.empty() || replaced_version == stored.version()) return {};
   return tree_.txn().ForEach(
       keys::ObjectUses(tree_.link().id(), key_), [&](const store::Record& use) -> Result<bool> {
         auto twin = PCACHE_TRY(tree_.GetInode(keys::UserOf(use.key)));
-        if (twin && twin->traits().has_trashed() && twin->content().base().key() == key_ &&
+        if (twin && twin->ino() != intent.ino() && twin->content().base().key() == key_ &&
             twin->content().base().version() == replaced_version) {
           Rebase(*twin, intent.content(), stored);
           PCACHE_TRY(tree_.PutInode(*twin));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/hash.h"
 #include "master/keys.h"
 #include "master/persist/holds.h"
 #include "rpc/content.h"
@@ -37,9 +38,16 @@ Revision Earlier(Revision known, Revision other) {
 
 }  // namespace
 
-std::string PreservedKey(const pb::Blob& object, Revision since) {
+Result<std::string> PreservedPrefix(Tree& tree) {
+  const std::string key = keys::Mark(tree.link().id());
+  uint64_t mark = PCACHE_TRY(tree.txn().Get<pb::Number>(key)).value_or(pb::Number()).value();
+  if (mark == 0) tree.txn().PutNumber(key, static_cast<int64_t>(mark = (Random64() >> 1) | 1));
+  return fmt::format("{}{:016x}-", kPreservedPrefix, mark);
+}
+
+Result<std::string> PreservedKey(Tree& tree, const pb::Blob& object, Revision since) {
   // The same on a retry, so that a crash leaks no copy; different the next time the key is reused.
-  return fmt::format("{}{}-{}", kPreservedPrefix,
+  return fmt::format("{}{}-{}", PCACHE_TRY(PreservedPrefix(tree)),
                      BlobId::OfObject(object.link(), object.key(), object.version()).hex(), since);
 }
 

@@ -20,7 +20,9 @@ inline std::string_view ParentOfKey(std::string_view key) {
 
 // Where a version that is still needed is kept after its own key is reused.
 inline constexpr std::string_view kPreservedPrefix = ".pcache/held/";
-[[nodiscard]] std::string PreservedKey(const pb::Blob& object, Revision since);
+// Where this store's copies are, since another PCache may keep some in the same origin.
+[[nodiscard]] Result<std::string> PreservedPrefix(Tree& tree);
+[[nodiscard]] Result<std::string> PreservedKey(Tree& tree, const pb::Blob& object, Revision since);
 [[nodiscard]] bool IsPreservedKey(std::string_view key);
 
 // No object has this version, so work that expects it ends as a conflict.

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/hash.h"
+#include "base/log.h"
 #include "master/keys.h"
 #include "master/ops/names.h"
 #include "master/persist/holds.h"
@@ -18,8 +19,9 @@ namespace {
 // A shelf's sidecar has all its items' paths and is written again as they come, so it must not grow
 // for long; and each shelf costs a few records.
 constexpr int64_t kShelfSpanNs = Duration(10min).count();
-// Each is one more write in the transaction.
-constexpr size_t kMaxSharedBlobs = 16;
+// Each is one more write in the transaction, and a rename has writes of its own for as many again.
+constexpr size_t kBlobsSharedByRemoval = 16;
+constexpr size_t kBlobsSharedByTruncation = 80;
 
 Result<pb::Inode> AddOwnDirectory(Tree& tree, const pb::Inode& parent, std::string_view name,
                                   std::optional<std::string_view> source) {
@@ -47,22 +49,16 @@ Result<pb::Inode> ShelfFor(Tree& tree, int64_t expires_ns) {
   return std::move(shelf.inode);
 }
 
-// What may not or cannot reach the origin is not kept.
-Result<bool> IsWorthKeeping(Tree& tree, const std::string& key) {
-  if (IsOwnKey(key) || PCACHE_TRY(HoldingOf(tree, key)) == Holding::kAlways) return false;
-  const auto pending = PCACHE_TRY(GetPending(tree, key));
-  return !pending || (pending->hold() == pb::Pending::NONE && !pending->missing());
-}
-
-// A new node with the same bytes, so that whoever has the old one open sees it go as usual.
-pb::Inode TwinOf(const Tree& tree, const pb::Inode& node) {
+// A new node with the same bytes, so that whoever has the old one open sees it go as usual. With
+// more than `max_blobs` of them not yet persisted, it has the version that the origin has.
+pb::Inode TwinOf(const Tree& tree, const pb::Inode& node, size_t max_blobs) {
   pb::Inode twin = NewInode(tree, node, node.traits());
   *twin.mutable_traits() = node.traits();
   twin.set_mtime_ns(node.mtime_ns());
   twin.set_unsynced(node.unsynced());
   twin.set_never_synced(node.never_synced());
   if (!IsFile(node)) return twin;
-  const bool shareable = rpc::DirtyBlobs(node.content()).size() <= kMaxSharedBlobs;
+  const bool shareable = rpc::DirtyBlobs(node.content()).size() <= max_blobs;
   *twin.mutable_content() = shareable ? node.content() : rpc::WholeObject(node.content().base());
   return twin;
 }
@@ -100,15 +96,25 @@ int64_t ExpiryOf(std::string_view name) {
   return expires_ns;
 }
 
+Result<bool> IsWorthKeeping(Tree& tree, const std::string& key) {
+  if (IsOwnKey(key) || PCACHE_TRY(HoldingOf(tree, key)) == Holding::kAlways) return false;
+  const auto pending = PCACHE_TRY(GetPending(tree, key));
+  return !pending || (pending->hold() == pb::Pending::NONE && !pending->missing());
+}
+
 Status RemoveToTrash(Tree& tree, const pb::Inode& directory, Child& child, bool overwritten) {
   if (tree.link().trash_ns() <= 0) return RemoveName(tree, directory, child);
   const std::string key = PCACHE_TRY(tree.PrefixOf(directory)) + child.name;
   const bool kept = PCACHE_TRY(IsWorthKeeping(tree, key));
   PCACHE_TRY(RemoveName(tree, directory, child));
-  if (!kept) return {};
   const pb::Inode& node = child.inode;
-  if (rpc::DirtyBlobs(node.content()).size() <= kMaxSharedBlobs || !node.names().empty()) {
-    return Shelve(tree, key, TwinOf(tree, node), overwritten);
+  if (!kept) {
+    // The origin's own version is deleted all the same.
+    if (IsOwnKey(key) || node.content().base().key().empty()) return {};
+    return Shelve(tree, key, TwinOf(tree, node, 0), overwritten);
+  }
+  if (rpc::DirtyBlobs(node.content()).size() <= kBlobsSharedByRemoval || !node.names().empty()) {
+    return Shelve(tree, key, TwinOf(tree, node, kBlobsSharedByRemoval), overwritten);
   }
   tree.txn().Delete(keys::Of(keys::Table::kOrphan, node.ino()));
   return Shelve(tree, key, node, overwritten);
@@ -116,8 +122,13 @@ Status RemoveToTrash(Tree& tree, const pb::Inode& directory, Child& child, bool 
 
 Status CopyToTrash(Tree& tree, const pb::Inode& file) {
   if (tree.link().trash_ns() <= 0 || file.names().empty()) return {};
-  pb::Inode twin = TwinOf(tree, file);
+  pb::Inode twin = TwinOf(tree, file, kBlobsSharedByTruncation);
   const std::string key = PCACHE_TRY(tree.KeyOf(file.names(0)));
+  if (rpc::DirtyBlobs(file.content()).size() > kBlobsSharedByTruncation) {
+    LogWarning(
+        "{} had too many pieces not yet persisted, so the trash has only what the origin had",
+        PathOfKey(key));
+  }
   if (twin.content().size() == 0 || !PCACHE_TRY(IsWorthKeeping(tree, key))) return {};
   return Shelve(tree, key, std::move(twin), /*overwritten=*/true);
 }

@@ -21,6 +21,9 @@ inline constexpr std::string_view kTrashPrefix = ".pcache/trash/";
 [[nodiscard]] Result<pb::Inode> OpenTrash(Tree& tree);
 [[nodiscard]] int64_t ExpiryOf(std::string_view name);
 
+// What may not or cannot reach the origin is not.
+[[nodiscard]] Result<bool> IsWorthKeeping(Tree& tree, const std::string& key);
+
 // RemoveName, keeping what the name had if the link has a trash.
 [[nodiscard]] Status RemoveToTrash(Tree& tree, const pb::Inode& directory, Child& child,
                                    bool overwritten);

@@ -122,9 +122,11 @@ Status PutBack(Tree& tree, Shelved& found, const pb::Inode& parent, const std::s
     if (trashed.directory() && IsDirectory(taken->inode))
       return RemoveName(tree, found.shelf, item);
     if (!replace || IsDirectory(taken->inode)) return Fail(Code::kExists, "it exists");
-    if (tree.link().trash_ns() <= 0) {
+    if (tree.link().trash_ns() <= 0 ||
+        !PCACHE_TRY(IsWorthKeeping(tree, PCACHE_TRY(tree.PrefixOf(parent)) + name))) {
       return Fail(Code::kNotPermitted,
-                  "the trash is off, so replacing it would destroy it; restore with --to");
+                  "the trash would not keep what is there, so replacing it would destroy it; "
+                  "restore with --to");
     }
     PCACHE_TRY(RemoveToTrash(tree, parent, *taken, /*overwritten=*/true));
   }

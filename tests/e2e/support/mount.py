@@ -145,6 +145,9 @@ class Mount:
     def upgrade(self, binary: Path, *flags: object) -> None:
         """Mounts again with another binary, which takes over."""
         run_pcache(binary, *self.command(*flags), env=self.env, launcher=self.launcher)
+        self.follow_upgrade()
+
+    def follow_upgrade(self) -> None:
         self.wait_for_exit()
         self._watch(self.status())
 

@@ -28,7 +28,9 @@ public enum Errno {
   /** The daemon, or every master, does not answer. Handles work again once it is back. */
   ENOTCONN(107),
   /** The object was replaced in the origin, and the version that is open is not cached. */
-  ESTALE(116);
+  ESTALE(116),
+  /** The quota of a directory is used up. */
+  EDQUOT(122);
 
   private final int number;
 

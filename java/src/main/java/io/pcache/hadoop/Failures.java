@@ -44,6 +44,7 @@ final class Failures {
       case EROFS:
         return causing(failure, new AccessControlException(message));
       case ENOSPC:
+      case EDQUOT:
         return causing(failure, new ClusterStorageCapacityExceededException(message));
       default:
         return failure;
