@@ -110,6 +110,7 @@ def do_chores(fs: Mount, http: str, until: float) -> None:
             (fs / f"samples/{number}").write_bytes(os.urandom(5000))
         fs.persist(path="samples")
         fs.run("dataset", "create", "set", fs / "samples")
+        fs.run("policy", "set", fs / ".datasets/set", "--delete-after", "1m")
         read_afresh(fs / ".datasets/set/latest/0")
         fs.run("evict", fs)
         fs.run("top", fs, "--count=1", "--interval=500ms")
@@ -160,7 +161,6 @@ def soak(rig: Rig) -> Figures:
             for fs in mounts:
                 (fs / "work").mkdir()
                 fs.run("quota", "set", fs / "work", "--bytes", "10G", "--cache", "100M")
-                fs.run("policy", "set", fs / ".datasets/set", "--delete-after", "1m")
             pids = [one.pid, shared.pid, *(server.pid for server in cluster.servers)]
             until, samples = time.monotonic() + seconds, []
             with ThreadPoolExecutor(4) as pool:

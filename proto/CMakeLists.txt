@@ -25,6 +25,7 @@ endfunction()
 
 file(GLOB schemas CONFIGURE_DEPENDS *.proto)
 pcache_messages(pcache_proto ${PROJECT_SOURCE_DIR} ${schemas})
-# Apart, so that only the store links it.
+# Apart, so that only their users link them.
 pcache_messages(pcache_etcd_proto ${PROJECT_SOURCE_DIR}/src
                 ${PROJECT_SOURCE_DIR}/src/store/etcd/etcd.proto)
+pcache_messages(pcache_csi_proto ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/src/csi/csi.proto)

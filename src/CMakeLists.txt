@@ -32,6 +32,9 @@ pcache_layer(connect pcache_client nlohmann_json::nlohmann_json)
 pcache_layer(fuse pcache_client)
 pcache_layer(gateway pcache_connect pcache_http pcache_origin)
 
+pcache_layer(csi pcache_connect pcache_jobs pcache_csi_proto ${GRPC_LIBRARY} ${GPR_LIBRARY}
+             ${ABSL_SYNC_LIBRARY})
+
 pcache_layer(dashboard pcache_cluster pcache_http pcache_origin ${PROMETHEUS_LIBRARY})
 foreach(kind html js css)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS dashboard/page/page.${kind})
@@ -43,7 +46,7 @@ set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/page.cc
 target_sources(pcache_dashboard PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.cc)
 
 pcache_layer(cli pcache_connect pcache_fuse pcache_jobs pcache_master pcache_worker pcache_http
-             pcache_gateway pcache_dashboard PkgConfig::tomlplusplus)
+             pcache_gateway pcache_csi pcache_dashboard PkgConfig::tomlplusplus)
 target_compile_definitions(pcache_cli PRIVATE PCACHE_VERSION="${PROJECT_VERSION}")
 
 add_executable(pcache cli/main.cc)

@@ -1,6 +1,8 @@
 """How to reach a PCache."""
 
 import os
+import re
+from pathlib import Path
 from typing import TypedDict
 
 from pcache import _native
@@ -30,6 +32,18 @@ def connect(options: Options) -> _native.Client:
         elif value is not None:
             raise TypeError(f"the option {name} cannot be of type {type(value).__name__}")
     return _native.Client(words)
+
+
+def connect_to_dataset(reference: str, options: Options) -> tuple[_native.Client, str]:
+    """Prefers a volume of that dataset, whose key reaches it and whose version is the one meant."""
+    if options.get("cluster") is None and not os.environ.get("PCACHE_CLUSTER"):
+        name = reference.partition("@")[0]
+        entry = rf" /\.datasets/{re.escape(name)}/(v\d+) (\S+) .* - fuse\.pcache "
+        if volume := re.search(entry, os.fsdecode(Path("/proc/self/mountinfo").read_bytes())):
+            directory = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), volume[2])
+            options = options | Options(cluster=directory)
+            reference = reference if "@" in reference else f"{name}@{volume[1]}"
+    return connect(options), reference
 
 
 def split_url(text: str) -> tuple[str, str]:

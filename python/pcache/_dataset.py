@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self, SupportsIndex, Unpack
 
 from pcache import _native
-from pcache._connection import Options, connect
+from pcache._connection import Options, connect_to_dataset
 
 _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -95,7 +95,7 @@ class Dataset:
             raise OSError(errno.ESTALE, cause, self._reference)
 
     def _open(self, reference: str) -> None:
-        self._opened = _native.Dataset(connect(self._options), reference)
+        self._opened = _native.Dataset(*connect_to_dataset(reference, self._options))
         self._reference = self._opened.reference
         self._digest = self._opened.digest
         opened_versions[self._reference] = self._digest

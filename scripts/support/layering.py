@@ -13,7 +13,7 @@ LAYERS = [
     {"client", "master", "worker"},
     {"checkpoint", "sync"},
     {"jobs", "connect"},
-    {"fuse", "gateway", "dashboard", "capi", "preload"},
+    {"fuse", "gateway", "csi", "dashboard", "capi", "preload"},
     {"cli"},
 ]
 LEVEL = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}

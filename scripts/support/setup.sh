@@ -164,6 +164,14 @@ install_etcd() {
   unpack_program etcdctl etcd-client
 }
 
+install_kubernetes_tools() {
+  local program
+  for program in kube-apiserver:server kubectl:client helm:helm; do
+    install_program "${program%:*}" "kubernetes-${program#*:}" ||
+      die "the chart's tests need ${program%:*}: put it or micromamba on PATH"
+  done
+}
+
 install_monitoring_tools() {
   # Later releases give promtool a package of its own.
   local package=promtool

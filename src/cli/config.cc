@@ -6,8 +6,8 @@
 #include <cctype>
 
 #include "base/bytes.h"
+#include "base/local_files.h"
 #include "base/text.h"
-#include "cli/local_files.h"
 #include "cli/units.h"
 
 namespace pcache::cli {

@@ -6,9 +6,9 @@
 #include <unordered_set>
 
 #include "base/bytes.h"
+#include "base/local_files.h"
 #include "base/slash_path.h"
 #include "base/text.h"
-#include "cli/local_files.h"
 
 namespace pcache::cli {
 namespace {

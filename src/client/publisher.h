@@ -34,8 +34,7 @@ class Publisher {
 
   // Unlinks the name, or fails with kConflict if it no longer has that data_version.
   [[nodiscard]] Status Withdraw(const NodeRef& directory, std::string_view name, uint64_t expected);
-  // Unlinks it, or fails with kConflict if it has been written or is no longer at `path` in its
-  // link.
+  // Unlinks it, or fails with kConflict if it has been written or is no longer at `path`.
   [[nodiscard]] Status Expire(const Node& node, const std::string& path);
 
  private:

@@ -1,6 +1,12 @@
 #include "client/residency.h"
 
+#include <algorithm>
+#include <atomic>
+#include <random>
+
+#include "base/hash.h"
 #include "client/reader.h"
+#include "cluster/fan_out.h"
 #include "cluster/stripes.h"
 #include "rpc/content.h"
 #include "rpc/grant.h"
@@ -8,6 +14,8 @@
 namespace pcache::client {
 namespace {
 
+constexpr size_t kLocalCopyThreads = 4;
+constexpr size_t kStripesInFetch = 4;
 constexpr int kRangesPerStat = 16'384;
 
 // Asks about extents in the two places each may be: its own blob and, if it is clean, the base.
@@ -174,6 +182,39 @@ Result<std::vector<pb::FetchBlobsRequest::Range>> PlanLocalCopy(
     }
   }
   return parts;
+}
+
+Status MakeLocalCopy(rpc::Channel& home, std::span<const pb::Content> files,
+                     const std::function<void(uint64_t done_bytes)>& progress) {
+  uint64_t total_bytes = 0;
+  for (const pb::Content& file : files) total_bytes += file.size();
+  const uint64_t capacity_bytes = PCACHE_TRY(home.Call(rpc::kWorkerStatus, {})).capacity_bytes();
+  if (total_bytes > capacity_bytes) {
+    return Fail(Code::kNoSpace, "it takes {} MiB, and this node's cache holds {} MiB",
+                RoundUp(total_bytes, kMiB) / kMiB, capacity_bytes / kMiB);
+  }
+  auto parts = PCACHE_TRY(PlanLocalCopy(home, files));
+  // In one order, every node would be asking the same few owners at any moment.
+  std::ranges::shuffle(parts, std::mt19937_64(Random64()));
+  std::atomic<uint64_t> done_bytes = 0;
+  const auto fetch = [&](size_t number) -> Status {
+    pb::FetchBlobsRequest request;
+    request.set_purpose(pb::FetchBlobsRequest::WARM);
+    uint64_t bytes = 0;
+    const size_t first = number * kStripesInFetch;
+    for (size_t i = first; i < std::min(first + kStripesInFetch, parts.size()); ++i) {
+      *request.add_ranges() = parts[i];
+      bytes += parts[i].length();
+    }
+    PCACHE_TRY(home.Call(rpc::kFetchBlobs, request));
+    progress(done_bytes += bytes);
+    return {};
+  };
+  PCACHE_TRY(
+      cluster::FanOut("pcache-load", kLocalCopyThreads)
+          .Run(RoundUp(parts.size(), kStripesInFetch) / kStripesInFetch, fetch, kLocalCopyThreads));
+  if (PCACHE_TRY(HasLocalCopy(home, files))) return {};
+  return Fail(Code::kNoSpace, "it did not stay in this node's cache");
 }
 
 Result<bool> HasLocalCopy(rpc::Channel& home, std::span<const pb::Content> files) {

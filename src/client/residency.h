@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -26,6 +27,9 @@ namespace pcache::client {
 // Fails with kWouldBlock if only the origin can give it a file, and the origin lacks that yet.
 [[nodiscard]] Result<std::vector<pb::FetchBlobsRequest::Range>> PlanLocalCopy(
     rpc::Channel& home, std::span<const pb::Content> files);
+// Fetches all of that. Fails with kNoSpace if it does not fit, or does not stay.
+[[nodiscard]] Status MakeLocalCopy(rpc::Channel& home, std::span<const pb::Content> files,
+                                   const std::function<void(uint64_t done_bytes)>& progress);
 [[nodiscard]] Result<bool> HasLocalCopy(rpc::Channel& home, std::span<const pb::Content> files);
 
 [[nodiscard]] Result<Space> MeasureSpace(rpc::Channel& worker);

@@ -20,7 +20,7 @@ constexpr size_t kSuspectProbeThreads = 8;
 
 class WorkerChannel final : public rpc::Channel {
  public:
-  explicit WorkerChannel(WorkerId id) : id_(id) {}
+  WorkerChannel(WorkerId id, bool brokered) : id_(id), brokered_(brokered) {}
 
   Status Invoke(uint32_t method, const rpc::Message& request, rpc::Message& reply,
                 rpc::Payload& payload) override {
@@ -40,7 +40,9 @@ class WorkerChannel final : public rpc::Channel {
   void Follow(const pb::Worker* worker, const std::string& machine, const rpc::DialOptions& dial) {
     std::vector<std::string> addresses;
     if (worker != nullptr) {
-      if (!machine.empty() && worker->machine() == machine && !worker->socket().empty()) {
+      if (brokered_) {
+        addresses.push_back(dial.broker);
+      } else if (!machine.empty() && worker->machine() == machine && !worker->socket().empty()) {
         addresses.push_back(worker->socket());
       }
       addresses.insert(addresses.end(), worker->addresses().begin(), worker->addresses().end());
@@ -60,6 +62,7 @@ class WorkerChannel final : public rpc::Channel {
 
  private:
   const WorkerId id_;
+  const bool brokered_;
   std::mutex mutex_;  // Guards the three below.
   std::vector<std::string> addresses_;
   uint64_t run_ = 0;
@@ -69,7 +72,7 @@ class WorkerChannel final : public rpc::Channel {
 class PolledView final : public View {
  public:
   PolledView(const ViewOptions& options, pb::ClusterMap first)
-      : dial_(options.dial), masters_(options) {
+      : dial_(options.dial), brokered_(options.brokered), masters_(options) {
     Adopt(std::move(first));
     poller_.emplace("cluster-map", [this, interval = options.poll_interval] {
       std::ignore = Refresh();  // The last map serves until a master answers again.
@@ -100,7 +103,7 @@ class PolledView final : public View {
 
   WorkerChannel& worker(WorkerId id) override {
     const std::scoped_lock lock(mutex_);
-    const auto [found, added] = workers_.try_emplace(id, id);
+    const auto [found, added] = workers_.try_emplace(id, id, id == brokered_);
     if (added) found->second.Follow(map_->FindWorker(id), machine_, dial_);
     return found->second;
   }
@@ -137,6 +140,7 @@ class PolledView final : public View {
   }
 
   const rpc::DialOptions dial_;
+  const WorkerId brokered_;
   const std::string machine_ = ThisMachine();
   Masters masters_;
 

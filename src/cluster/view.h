@@ -22,6 +22,7 @@ struct ViewOptions {
   Duration patience = 30s;
   Duration poll_interval = 500ms;
   OwnMaster own_master;
+  WorkerId brokered = 0;  // The worker that `dial.broker` leads to.
 };
 
 // A process's connection to a cluster: a current map, and channels to everyone on it. Thread-safe.

@@ -50,12 +50,14 @@ Result<ClusterUrl> ParseClusterUrl(std::string_view url) {
 rpc::DialOptions DialOptionsOf(const pb::ClusterAccess& access) {
   return {.credential = {.access_key = access.access_key(), .secret = access.secret()},
           .cluster = access.cluster(),
-          .require_tls = access.require_tls()};
+          .require_tls = access.require_tls(),
+          .broker = access.broker()};
 }
 
 Result<std::unique_ptr<cluster::View>> ConnectCluster(const pb::ClusterAccess& access) {
   auto view = cluster::Connect({.masters = {access.masters().begin(), access.masters().end()},
-                                .dial = DialOptionsOf(access)});
+                                .dial = DialOptionsOf(access),
+                                .brokered = access.broker().empty() ? 0 : access.worker()});
   if (!Is(view, Code::kUnreachable)) return view;
   // The "data" of pcache://data/a is taken for a host.
   const bool unknown_host = view.error().message.contains("resolve ");

@@ -1,8 +1,9 @@
 #include "connect/credentials.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <cctype>
-#include <nlohmann/json.hpp>
 
 #include "base/bytes.h"
 #include "base/environment.h"
@@ -52,20 +53,6 @@ std::string TextMember(std::string_view document, const std::string& key) {
   return member != parsed.end() && member->is_string() ? member->get<std::string>() : "";
 }
 
-std::optional<rpc::Credential> ParseKey(std::string_view text) {
-  rpc::Credential key{.access_key = TextMember(text, "access_key"),
-                      .secret = TextMember(text, "secret_key")};
-  if (const auto halves = Split(text, ':'); halves.size() == 2) {
-    key = {.access_key = std::string(halves[0]), .secret = std::string(halves[1])};
-  }
-  const auto is_word = [](std::string_view word) {
-    return !word.empty() &&
-           std::ranges::all_of(word, [](unsigned char c) { return std::isalnum(c) != 0; });
-  };
-  if (is_word(key.access_key) && is_word(key.secret)) return key;
-  return std::nullopt;
-}
-
 Result<std::string> SecretFrom(const CredentialSource& source) {
   std::string secret = PCACHE_TRY(CredentialText(source));
   const auto key = ParseKey(secret);
@@ -99,6 +86,20 @@ Result<std::optional<rpc::Credential>> GivenCredential(const Settings& settings)
               "{} does not hold a key; expected ACCESS_KEY:SECRET_KEY, or the JSON, as 'pcache key "
               "add' prints them. The cluster's secret goes in --secret-file or PCACHE_SECRET",
               key.name);
+}
+
+std::optional<rpc::Credential> ParseKey(std::string_view text) {
+  rpc::Credential key{.access_key = TextMember(text, "access_key"),
+                      .secret = TextMember(text, "secret_key")};
+  if (const auto halves = Split(text, ':'); halves.size() == 2) {
+    key = {.access_key = std::string(halves[0]), .secret = std::string(halves[1])};
+  }
+  const auto is_word = [](std::string_view word) {
+    return !word.empty() &&
+           std::ranges::all_of(word, [](unsigned char c) { return std::isalnum(c) != 0; });
+  };
+  if (is_word(key.access_key) && is_word(key.secret)) return key;
+  return std::nullopt;
 }
 
 std::string FormatKey(const rpc::Credential& key) {

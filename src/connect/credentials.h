@@ -16,5 +16,7 @@ namespace pcache::connect {
 [[nodiscard]] Result<std::optional<rpc::Credential>> GivenCredential(const Settings& settings);
 // As `key add` prints it.
 [[nodiscard]] std::string FormatKey(const rpc::Credential& key);
+// That, or its JSON.
+[[nodiscard]] std::optional<rpc::Credential> ParseKey(std::string_view text);
 
 }  // namespace pcache::connect

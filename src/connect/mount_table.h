@@ -36,11 +36,14 @@ class MountTable {
   // The visible mount that holds a resolved path. Outside of every mount, as in a chroot, a blank.
   [[nodiscard]] const MountEntry& Holding(std::string_view path) const;
 
+  // Oldest first.
+  [[nodiscard]] const std::vector<MountEntry>& entries() const { return entries_; }
+
   // One mount for each PCache, the whole one where there are bind mounts too.
   [[nodiscard]] std::vector<MountEntry> PCaches() const;
 
  private:
-  std::vector<MountEntry> entries_;  // Oldest first.
+  std::vector<MountEntry> entries_;
 };
 
 }  // namespace pcache::connect

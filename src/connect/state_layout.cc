@@ -39,6 +39,7 @@ std::string SocketPath(std::string_view state) { return ChildPath(state, "contro
 std::string SupervisorSocketPath(std::string_view state) {
   return ChildPath(state, "supervisor.sock");
 }
+std::string KeeperSocketPath(std::string_view state) { return ChildPath(state, "keeper.sock"); }
 std::string LogPath(std::string_view state) { return ChildPath(state, "pcache.log"); }
 std::string StorePath(std::string_view state) { return ChildPath(state, "store"); }
 std::string DefaultCachePath(std::string_view state) { return ChildPath(state, "cache"); }

@@ -28,6 +28,7 @@ struct StateFormat {
 
 [[nodiscard]] std::string SocketPath(std::string_view state);
 [[nodiscard]] std::string SupervisorSocketPath(std::string_view state);
+[[nodiscard]] std::string KeeperSocketPath(std::string_view state);
 [[nodiscard]] std::string LogPath(std::string_view state);
 [[nodiscard]] std::string StorePath(std::string_view state);
 [[nodiscard]] std::string DefaultCachePath(std::string_view state);

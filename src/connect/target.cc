@@ -1,13 +1,17 @@
 #include "connect/target.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "base/cancel.h"
 #include "base/slash_path.h"
+#include "base/volume_names.h"
 #include "connect/addresses.h"
 #include "connect/credentials.h"
 #include "connect/local_servers.h"
 #include "connect/state_layout.h"
+#include "rpc/broker.h"
 #include "rpc/daemon_methods.h"
 #include "rpc/socket.h"
 #include "rpc/unix_socket.h"
@@ -16,6 +20,7 @@ namespace pcache::connect {
 namespace {
 
 constexpr Duration kGreetingTimeout = 15s;
+constexpr Duration kDriverRestartTime = 1min;
 // Lets `pcache serve & pcache link add` work, whichever of the two is quicker off the mark.
 constexpr Duration kServerAppearanceTime = 2s;
 
@@ -33,8 +38,30 @@ std::unexpected<Error> Unreachable(const MountEntry& mount, const Error& cause) 
               mount.directory, LogPath(mount.state));
 }
 
+// A part of a node's mount, seen from where that mount's state is not.
+bool IsVolume(const MountEntry& mount) {
+  struct stat socket{};
+  return mount.is_pcache() && mount.root != "/" && !KindOfState(mount.state) &&
+         lstat(ChildPath(mount.directory, kVolumeSocketName).c_str(), &socket) == 0 &&
+         S_ISSOCK(socket.st_mode);
+}
+
 bool IsClusterMount(const MountEntry& mount) {
-  return mount.is_pcache() && KindOfState(mount.state) == StateKind::kClusterMount;
+  return mount.is_pcache() &&
+         (KindOfState(mount.state) == StateKind::kClusterMount || IsVolume(mount));
+}
+
+Result<pb::ClusterAccess> AccessOfVolume(const MountEntry& mount) {
+  const CancelScope impatience(
+      [deadline = Now() + kDriverRestartTime] { return Now() > deadline; });
+  while (true) {
+    auto access = rpc::AskVolumeAccess(mount.directory, mount.root);
+    if (access) return access;
+    if (!Is(access, Code::kUnreachable) || !SleepFor(250ms)) {
+      return Wrap(access.error(),
+                  fmt::format("ask the CSI driver about the volume at {}", mount.directory));
+    }
+  }
 }
 
 class TargetFinder {
@@ -203,7 +230,9 @@ Result<Target> FindCluster(const MountTable& table, const Settings& settings,
 Result<Target> TargetOfMount(const MountEntry& mount) {
   Target target{.mount = mount};
   if (!IsClusterMount(mount)) return target;
-  target.cluster = PCACHE_TRY(PCACHE_TRY(ConnectDaemon(mount))->Call(rpc::kClusterAccess, {}));
+  target.cluster =
+      PCACHE_TRY(IsVolume(mount) ? AccessOfVolume(mount)
+                                 : PCACHE_TRY(ConnectDaemon(mount))->Call(rpc::kClusterAccess, {}));
   target.mount.root = ChildPath(target.cluster->root(), PathBelow(mount.root, "/"));
   return target;
 }

@@ -15,6 +15,10 @@ namespace pcache::dataset {
 inline constexpr std::string_view kDirectoryName = ".datasets";
 // In that directory: .packs/NAME/vN has a version's manifest and, by their indexes, its objects.
 inline constexpr std::string_view kPacksDirectoryName = ".packs";
+// In a version's top, where it is not listed: the same, for those who see only that version.
+inline constexpr std::string_view kOwnPacksName = ".pcache.packs";
+// From `pcache run` to its library: the directories, between colons, at which a version is mounted.
+inline constexpr const char* kVersionMountsVariable = "PCACHE_VERSION_MOUNTS";
 inline constexpr std::string_view kManifestFileName = "manifest";
 // An attribute of the files there: "1" if this node has all of one, and otherwise "0".
 inline constexpr std::string_view kLocalAttribute = "user.pcache.local";

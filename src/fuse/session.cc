@@ -18,7 +18,7 @@ void RevisitDatasets(Session& session, NodeId directory, const client::NodeRef& 
   const Result<KnownNode> known = session.nodes.Get(directory);
   if (!known || !S_ISDIR(known->told.mode) || !session.client.Lookup(parent, known->ref.name))
     return;
-  // The deepest is .datasets/.packs/NAME/VERSION.
+  // The deepest are .datasets/.packs/NAME/VERSION, and a version's own packs.
   if (depth == 3) return;
   for (const NodeId child : session.nodes.Children(directory)) {
     RevisitDatasets(session, child, known->ref, depth + 1);

@@ -1,8 +1,10 @@
 #include "preload/locate.h"
 
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 
+#include "base/slash_path.h"
 #include "dataset/names.h"
 
 namespace pcache::preload {
@@ -26,6 +28,19 @@ struct Place {
 constinit SlotTable<FileId, Place, 4096> places;
 // Only a hint, and never cleared: a child of vfork shares it, but not the working directory.
 constinit std::atomic<bool> has_named_dataset = false;
+// Set before the program starts. Programs that change their title overwrite their environment.
+constinit std::array<char, 2048> version_mounts_copy{};
+constinit std::string_view version_mounts;
+
+[[gnu::constructor]] void NoticeVersionMounts() {
+  const char* variable = getenv(
+      dataset::kVersionMountsVariable);  // NOLINT(concurrency-mt-unsafe): no thread runs yet.
+  const std::string_view given = variable != nullptr ? variable : "";
+  if (given.empty() || given.size() > version_mounts_copy.size()) return;
+  version_mounts = {version_mounts_copy.data(),
+                    given.copy(version_mounts_copy.data(), given.size())};
+  has_named_dataset = true;
+}
 
 std::string_view TakeName(std::string_view& path) {
   path.remove_prefix(std::min(path.find_first_not_of('/'), path.size()));
@@ -34,8 +49,19 @@ std::string_view TakeName(std::string_view& path) {
   return name;
 }
 
-// The start of `path` as far as .datasets/NAME/VERSION; empty if it has no such part.
+// The start of `path` at which a version is mounted; empty if there is none.
+std::string_view MountedPartOf(std::string_view path) {
+  for (std::string_view rest = version_mounts; !rest.empty();) {
+    const std::string_view mount = rest.substr(0, rest.find(':'));
+    if (mount.size() > 1 && IsAtOrUnder(path, mount)) return path.substr(0, mount.size());
+    rest.remove_prefix(std::min(mount.size() + 1, rest.size()));
+  }
+  return {};
+}
+
+// That, or the start of `path` as far as .datasets/NAME/VERSION.
 std::string_view VersionPartOf(std::string_view path) {
+  if (const std::string_view mounted = MountedPartOf(path); !mounted.empty()) return mounted;
   for (std::string_view rest = path; !rest.empty();) {
     if (TakeName(rest) != dataset::kDirectoryName) continue;
     if (TakeName(rest).empty() || TakeName(rest).empty()) break;
@@ -77,7 +103,9 @@ ShortText Descend(ShortText path, std::string_view relative) {
 bool MayBeInDataset(const char* path) {
   if (path == nullptr) return false;
   const bool named = has_named_dataset.load(std::memory_order_relaxed);
-  if (!std::string_view(path).contains(dataset::kDirectoryName)) return named && *path != '/';
+  if (!std::string_view(path).contains(dataset::kDirectoryName)) {
+    return named && (*path != '/' || !MountedPartOf(path).empty());
+  }
   if (!named) has_named_dataset.store(true, std::memory_order_relaxed);
   return true;
 }

@@ -21,6 +21,9 @@ constexpr dataset::FileIndex kMaxFilesTriedAsSample = 1000;
 // ROOT/.datasets/NAME/vN has its objects in ROOT/.datasets/.packs/NAME/vN/.
 ShortText PacksDirectoryOf(std::string_view version_path) {
   const size_t name = version_path.rfind('/', version_path.rfind('/') - 1);
+  if (!version_path.substr(0, name).ends_with(dataset::kDirectoryName)) {
+    return ShortText(version_path).Append("/").Append(dataset::kOwnPacksName).Append("/");
+  }
   return ShortText(version_path.substr(0, name + 1))
       .Append(dataset::kPacksDirectoryName)
       .Append(version_path.substr(name))

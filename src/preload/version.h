@@ -18,8 +18,9 @@ class Version {
     dataset::Location location;
   };
 
-  // `path` ends in .datasets/NAME/vN, and `top` is that directory. Gives nothing unless anyone who
-  // gets that far may read all of it, and the mount says of a file what this would.
+  // `path` ends in .datasets/NAME/vN or is a mount of that, and `top` is that directory. Gives
+  // nothing unless anyone who gets that far may read all of it, and the mount says of a file what
+  // this would.
   [[nodiscard]] static std::optional<Version> Load(const FileId& top, std::string_view path);
 
   // These follow no symbolic link, and take damage for absence.

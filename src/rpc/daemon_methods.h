@@ -19,5 +19,13 @@ inline constexpr Method<pb::Empty, pb::Empty> kWakeJobs{304};
 inline constexpr Method<pb::Empty, pb::ClusterAccess> kClusterAccess{305};
 // Served by every server of a cluster.
 inline constexpr Method<pb::Empty, pb::OriginStatus> kOriginStatus{306};
+// On a master's local socket: it leads no more, and asks clients to prefer the others.
+inline constexpr Method<pb::Empty, pb::Empty> kResign{307};
+
+// The CSI driver serves these on the socket in a volume; see rpc/broker.h.
+// With a descriptor of the volume's top directory, which is the proof of a right to it.
+inline constexpr Method<pb::VolumeAccessRequest, pb::ClusterAccess> kVolumeAccess{320};
+// The reply has a descriptor that is connected to the node's worker.
+inline constexpr Method<pb::Empty, pb::Empty> kConnectWorker{321};
 
 }  // namespace pcache::rpc

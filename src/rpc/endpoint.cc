@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "rpc/broker.h"
 #include "rpc/handshake.h"
 #include "rpc/tcp_socket.h"
 #include "rpc/unix_socket.h"
@@ -55,8 +56,9 @@ Result<std::unique_ptr<ClientConnection>> Endpoint::Open() {
     return std::make_unique<ClientConnection>(PCACHE_TRY(ConnectToTrustedServer(address_)));
   }
   const Patience patience{.silence = options_->silence, .arrivals = &arrivals_};
+  const auto connect_here = address_ == options_->broker ? ConnectThroughBroker : ConnectUnix;
   Result<UniqueFd> socket =
-      is_unix() ? ConnectUnix(address_, patience.silence) : ConnectTcp(address_, patience);
+      is_unix() ? connect_here(address_, patience.silence) : ConnectTcp(address_, patience);
   if (!socket && !Is(socket, Code::kInterrupted)) socket.error().code = Code::kUnreachable;
   auto connection = std::make_unique<ClientConnection>(PCACHE_TRY(std::move(socket)), patience);
   PCACHE_TRY(HandshakeAsClient(*connection, *options_));

@@ -54,6 +54,7 @@ struct DialOptions {
   // A server says that it is still at work on a long call, so one that is silent for this long is
   // paused, cut off or dead.
   Duration silence = 2s;
+  std::string broker;  // An address that is not the server's own, but gives connections to it.
 };
 
 // The way to one server. Connects when called, and spreads calls over the addresses that work. An

@@ -23,7 +23,7 @@ constexpr size_t kMaxKeptEvents = 65'536;
 constexpr size_t kMaxTraceReplyBytes = kMiB;
 constexpr Duration kCallerMemory = 5s;
 constexpr size_t kMaxKnownCallers = 4096;
-constexpr size_t kProbeTries = 3;
+constexpr int kProbeTries = 3;
 constexpr Duration kProbePatience = 5s;
 
 std::atomic<bool> tracing = false;
@@ -165,18 +165,15 @@ pb::Probe ProbeHop(Hop hop, std::string subject, const std::function<Status()>& 
   pb::Probe probe;
   probe.set_hop(std::to_underlying(hop));
   probe.set_subject(std::move(subject));
-  std::array<Duration, kProbeTries> taken{};
-  for (Duration& each : taken) {
-    const Instant began = Now();
-    const Status outcome = AnswerWithin(kProbePatience, attempt);
-    each = Now() - began;
-    if (outcome) continue;
-    probe.set_taken_ns(each.count());
-    probe.set_error(outcome.error().message);
-    return probe;
+  const Instant began = Now();
+  int tries = 0;
+  while (tries < kProbeTries && probe.error().empty()) {
+    ++tries;
+    if (const Status outcome = AnswerWithin(kProbePatience, attempt); !outcome)
+      probe.set_error(outcome.error().message);
   }
-  std::ranges::sort(taken);
-  probe.set_taken_ns(taken[kProbeTries / 2].count());
+  // The mean, so that one long stall shows.
+  probe.set_taken_ns(Duration(Now() - began).count() / tries);
   return probe;
 }
 

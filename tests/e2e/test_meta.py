@@ -97,7 +97,7 @@ def test_an_old_backup_harms_nothing_that_the_bucket_has_gained(
 ):
     bucket.put_many({"removed": b"old", "changed": b"old"})
     fs = mount(*HELD)
-    upload = proxy.on("PutObject", key="in flight").hold()
+    upload = proxy.on("put", key="in flight").hold()
     (fs / "in flight").write_bytes(b"landed")
     persisting = in_background(fs.persist)
     upload.wait_held()

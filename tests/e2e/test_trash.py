@@ -190,7 +190,7 @@ def test_a_cache_only_path_loses_nothing_to_the_trash(mount, bucket):
 def test_a_file_that_is_deleted_and_restored_during_its_upload_is_whole(mount, bucket, proxy):
     bucket.put("file", content(MIB))
     fs = mount("--trash", "1d")
-    upload = proxy.on("PutObject", key="file").hold_reply()
+    upload = proxy.on("put", key="file").hold_reply()
     with (fs / "file").open("ab") as file:
         file.write(b"more")
     upload.wait_held()

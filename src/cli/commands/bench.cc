@@ -5,11 +5,11 @@
 #include <random>
 
 #include "base/hash.h"
+#include "base/local_files.h"
 #include "base/slash_path.h"
 #include "base/unique_fd.h"
 #include "cli/backlog.h"
 #include "cli/commands/commands.h"
-#include "cli/local_files.h"
 #include "cli/output.h"
 #include "cli/session.h"
 #include "cli/units.h"

@@ -1,7 +1,7 @@
 #include <unistd.h>
 
+#include "base/local_files.h"
 #include "cli/commands/commands.h"
-#include "cli/local_files.h"
 #include "cli/output.h"
 #include "cli/session.h"
 

@@ -60,6 +60,7 @@ std::vector<Command> AllCommands() {
       BenchCommand(),
       ServeCommand(),
       GatewayCommand(),
+      CsiCommand(),
       LinkAddCommand(),
       LinkSetCommand(),
       LinkLsCommand(),
@@ -69,7 +70,10 @@ std::vector<Command> AllCommands() {
       KeyRmCommand(),
       WorkerLsCommand(),
       WorkerDrainCommand(),
+      MasterResignCommand(),
       ShutdownCommand(),
+      CompletionCommand(),
+      ManualCommand(),
   };
   for (Command& command : commands) {
     if (std::ranges::count(command.flags, kClusterFlag.help, &Flag::help) == 0) continue;

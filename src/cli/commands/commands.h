@@ -15,7 +15,11 @@ namespace pcache::cli {
 
 [[nodiscard]] Command ServeCommand();
 [[nodiscard]] Command GatewayCommand();
+[[nodiscard]] Command MasterResignCommand();
 [[nodiscard]] Command ShutdownCommand();
+[[nodiscard]] Command CsiCommand();
+[[nodiscard]] Command CompletionCommand();
+[[nodiscard]] Command ManualCommand();
 [[nodiscard]] Command LinkAddCommand();
 [[nodiscard]] Command LinkSetCommand();
 [[nodiscard]] Command LinkLsCommand();

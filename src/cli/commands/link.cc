@@ -2,11 +2,11 @@
 #include <filesystem>
 
 #include "base/hash.h"
+#include "base/local_files.h"
 #include "cli/cluster_report.h"
 #include "cli/commands/commands.h"
 #include "cli/daemon/node.h"
 #include "cli/link_flags.h"
-#include "cli/local_files.h"
 #include "cli/output.h"
 #include "cli/session.h"
 #include "rpc/cluster_methods.h"

@@ -60,14 +60,25 @@ Status CheckMountPoint(const std::string& directory) {
   return {};
 }
 
+Result<Succession> PrepareMountPoint(const MountPlan& plan) {
+  if (plan.for_volumes) {
+    csi::Holdings kept = csi::Reclaim(connect::KeeperSocketPath(plan.process.state));
+    if (kept.connection) return Succession{.kept = std::move(kept)};
+  }
+  if (PCACHE_TRY(VacateMountPoint(plan))) return Succession{.upgrade = true};
+  // A script could not do this, since it would hang on a mount that is being kept.
+  if (plan.for_volumes) mkdir(plan.directory.c_str(), S_IRWXU);
+  PCACHE_TRY(CheckMountPoint(plan.directory));
+  return Succession();
+}
+
 Status RunMount(const Arguments& arguments) {
   const MountPlan plan = PCACHE_TRY(PlanMount(arguments, PCACHE_TRY(connect::MountTable::Read())));
-  const bool upgrade = PCACHE_TRY(VacateMountPoint(plan));
-  if (!upgrade) PCACHE_TRY(CheckMountPoint(plan.directory));
-  return RunSupervised(plan, upgrade, [&](StateDirectory& state, const Heritage& heritage) {
-    return plan.cluster ? StartClusterMount(plan, state, heritage)
-                        : StartOneNode(plan, state, heritage);
-  });
+  return RunSupervised(plan, PCACHE_TRY(PrepareMountPoint(plan)),
+                       [&](StateDirectory& state, const Heritage& heritage) {
+                         return plan.cluster ? StartClusterMount(plan, state, heritage)
+                                             : StartOneNode(plan, state, heritage);
+                       });
 }
 
 }  // namespace

@@ -8,6 +8,8 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/output.h"
+#include "connect/mount_table.h"
+#include "dataset/names.h"
 
 namespace pcache::cli {
 namespace {
@@ -53,7 +55,22 @@ Status ArrangePreload(const std::filesystem::path& library) {
   return AppendToSearchList("LD_PRELOAD", std::string(kPreloadName));
 }
 
+// The library knows a dataset by its path, which a volume does not show.
+Status NameVersionMounts() {
+  const auto table = connect::MountTable::Read();
+  if (!table) return {};
+  for (const connect::MountEntry& mount : table->entries()) {
+    const auto names = Split(mount.root, '/');
+    const bool is_version =
+        mount.is_pcache() && names.size() == 3 && names.front() == dataset::kDirectoryName;
+    if (is_version && !mount.directory.contains(':'))
+      PCACHE_TRY(AppendToSearchList(dataset::kVersionMountsVariable, mount.directory));
+  }
+  return {};
+}
+
 Status RunPreloaded(const Arguments& arguments) {
+  PCACHE_TRY(NameVersionMounts());
   PCACHE_TRY(ArrangePreload(PCACHE_TRY(FindPreloadLibrary())));
   std::vector<std::string> words = arguments.operands;
   std::vector<char*> argv(words.size() + 1);

@@ -5,10 +5,10 @@
 #include <thread>
 
 #include "base/cancel.h"
+#include "base/local_files.h"
 #include "base/size_text.h"
 #include "base/slash_path.h"
 #include "cli/commands/commands.h"
-#include "cli/local_files.h"
 #include "cli/output.h"
 #include "cli/units.h"
 #include "cli/watch/access_log.h"

@@ -29,6 +29,7 @@ pb::TakeOverRequest DescribeOurselves(const MountPlan& plan) {
   term(plan.allow_other, "--allow-other");
   term(!plan.passthrough, "--no-passthrough");
   term(plan.node.verify_always(), "--verify always");
+  term(plan.for_volumes, "--for-volumes");
   return self;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/unique_fd.h"
 #include "cli/daemon/plan.h"
+#include "csi/keeper.h"
 #include "rpc/frame.h"
 
 namespace pcache::cli {
@@ -12,10 +13,7 @@ namespace pcache::cli {
 // How a newer supervisor takes a mount from an older one. The older keeps its own copies of both
 // descriptors, and goes on if the newer does not confirm.
 
-struct Holdings {
-  UniqueFd estate;
-  UniqueFd connection;
-};
+using csi::Holdings;
 
 // The newer one's end.
 class TakeOver {

@@ -9,7 +9,7 @@
 #include <memory>
 #include <sstream>
 
-#include "cli/local_files.h"
+#include "base/local_files.h"
 
 namespace pcache::cli {
 namespace {

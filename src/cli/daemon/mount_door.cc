@@ -47,8 +47,10 @@ Status MountDoor::Open(client::Client& client, uint64_t memory_bytes) {
   // Held until the mount is in place, so that early callers wait rather than find none.
   const std::scoped_lock lock(mount_mutex_);
   server_ = PCACHE_TRY(rpc::Listen(connect::SocketPath(plan_.process.state), dispatcher_));
-  with_datasets_ = client::WithDatasets(
-      client, {.shared = plan_.allow_other, .root = plan_.cluster ? plan_.cluster->root() : "/"});
+  with_datasets_ =
+      client::WithDatasets(client, {.shared = plan_.allow_other,
+                                    .root = plan_.cluster ? plan_.cluster->root() : "/",
+                                    .volume_socket = plan_.for_volumes});
   mount_ = PCACHE_TRY(fuse::Start({.directory = plan_.directory,
                                    .device_name = connect::DeviceName(plan_.process.state),
                                    .allow_other = plan_.allow_other,

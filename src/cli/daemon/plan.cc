@@ -75,14 +75,16 @@ std::vector<Flag> MountFlags() {
   using enum Flag::Kind;
   std::vector<Flag> flags = NodeFlags();
   for (const Flag& flag : LinkFlags()) flags.push_back(flag);
-  flags.insert(flags.end(),
-               {
-                   {"allow-other", kSwitch, "", "Let other users into the mount"},
-                   {"no-passthrough", kSwitch, "", "Serve every read from the daemon"},
-                   {"foreground", kSwitch, "", "Stay attached, and log to standard error"},
-                   {"worker", kText, "STATE_DIR", "The cluster's worker to use, or none (found)"},
-                   kClusterFlag,
-               });
+  flags.insert(
+      flags.end(),
+      {
+          {"allow-other", kSwitch, "", "Let other users into the mount"},
+          {"no-passthrough", kSwitch, "", "Serve every read from the daemon"},
+          {"foreground", kSwitch, "", "Stay attached, and log to standard error"},
+          {"worker", kText, "STATE_DIR", "The cluster's worker to use, or none (found)"},
+          {"for-volumes", kSwitch, "", "Be the mount that 'pcache csi' gives parts of to pods"},
+          kClusterFlag,
+      });
   for (Flag& flag : flags) flag.configurable = true;
   return flags;
 }
@@ -91,11 +93,19 @@ Result<MountPlan> PlanMount(const Arguments& arguments, const connect::MountTabl
   MountPlan plan;
   plan.directory = PCACHE_TRY(table.Resolve(arguments.operands.back()));
   plan.node = PCACHE_TRY(PlanNode(arguments));
-  plan.allow_other = arguments.IsOn("allow-other");
+  plan.for_volumes = arguments.IsOn("for-volumes");
+  plan.allow_other = arguments.IsOn("allow-other") || plan.for_volumes;
   plan.passthrough = !arguments.IsOn("no-passthrough");
   const bool of_cluster = arguments.operands.front().starts_with(connect::kClusterScheme);
   PCACHE_TRY(of_cluster ? PlanClusterMount(arguments, table, plan)
                         : PlanOneNode(arguments, table, plan));
+  if (plan.for_volumes && !plan.process.foreground)
+    return arguments.Refuse("for-volumes", "it goes with --foreground");
+  if (plan.for_volumes && (!plan.cluster || plan.cluster->root() != "/" ||
+                           !plan.cluster->access_key().empty() || plan.read_only)) {
+    return arguments.Refuse("for-volumes",
+                            "it is for a writable mount of a whole cluster, with its secret");
+  }
 
   std::vector<Place> others = {{.role = "mount point", .path = plan.directory}};
   if (const std::string& url = plan.node.link().url(); url.starts_with(kFileScheme)) {

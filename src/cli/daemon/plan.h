@@ -24,6 +24,7 @@ struct MountPlan {
   std::optional<pb::ClusterAccess> cluster;
   std::string worker_state;  // Empty to look for this node's.
   bool without_worker = false;
+  bool for_volumes = false;
   bool read_only = false;
   bool needs_write_through = false;  // Of every link that it can write to.
 };

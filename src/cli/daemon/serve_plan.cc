@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <array>
 
+#include "base/local_files.h"
 #include "base/text.h"
 #include "cli/connection.h"
 #include "cli/daemon/identity.h"
 #include "cli/daemon/node_flags.h"
 #include "cli/etcd_flags.h"
-#include "cli/local_files.h"
 #include "cli/output.h"
 #include "connect/addresses.h"
 #include "connect/credentials.h"

@@ -28,6 +28,7 @@
 namespace pcache::cli {
 namespace {
 
+constexpr Duration kElectionTime = 15s;
 constexpr Duration kMasterWaitPause = 250ms;
 // For each step of a stop that talks to the masters, which may all be gone.
 constexpr Duration kFarewellTime = 2s;
@@ -117,6 +118,22 @@ class RunningServer final : public Server {
   [[nodiscard]] bool told_to_stop() const override {
     // A worker that has been drained and forgotten has nothing more to do.
     return told_to_stop_ || (!plan_.master && view_->map()->FindWorker(identity_.id) == nullptr);
+  }
+
+  Status Resign() override {
+    if (!plan_.master) return Fail(Code::kInvalid, "the server in {} is not a master", plan_.state);
+    const auto map = PCACHE_TRY(view_->Refresh());
+    const auto is_other = [this](const pb::Master& master) {
+      return master.up() && master.id() != identity_.id;
+    };
+    if (std::ranges::none_of(map->message().masters(), is_other)) return {};
+    if (standing_.exchange(false)) master_->Withdraw();
+    for (const Instant deadline = Now() + kElectionTime; Now() < deadline;) {
+      const WorkerId leader = PCACHE_TRY(view_->master().Call(rpc::kClusterStatus, {})).leader();
+      if (leader != 0 && leader != identity_.id) return {};
+      PCACHE_TRY(SleepFor(kMasterWaitPause));
+    }
+    return Fail(Code::kUnavailable, "no other master has taken the lead");
   }
 
  private:
@@ -265,7 +282,7 @@ class RunningServer final : public Server {
   Identity identity_;
   std::vector<std::string> addresses_;
   bool tls_ = false;
-  bool standing_ = false;
+  std::atomic<bool> standing_ = false;
   bool joined_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> told_to_stop_ = false;

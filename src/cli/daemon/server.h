@@ -45,6 +45,9 @@ class Server {
   [[nodiscard]] virtual std::string http_url() const = 0;                // Empty for none.
   [[nodiscard]] virtual WorkerId id() const = 0;
   [[nodiscard]] virtual bool told_to_stop() const = 0;
+  // Returns once another master leads, and this one then never does again. If no other is up, it
+  // changes nothing.
+  [[nodiscard]] virtual Status Resign() = 0;
 };
 
 // Returns once it serves. A worker waits for a master, for as long as CancelScope lets it.

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/local_files.h"
 #include "base/slash_path.h"
 #include "cli/command_line.h"
 #include "cli/daemon/identity.h"
-#include "cli/local_files.h"
 #include "cli/output.h"
 #include "connect/addresses.h"
 #include "connect/credentials.h"
@@ -56,6 +56,10 @@ class Serving final : public Service {
 
     dispatcher_.Handle(rpc::kClusterAccess,
                        [this](const pb::Empty&) -> Result<pb::ClusterAccess> { return Access(); });
+    dispatcher_.Handle(rpc::kResign, [this](const pb::Empty&) -> Result<pb::Empty> {
+      PCACHE_TRY(server_->Resign());
+      return {};
+    });
     commands_ = PCACHE_TRY(rpc::Listen(connect::CommandSocketPath(state_.path()), dispatcher_));
     LogInfo("pcache {} (pid {}) is serving", Version(), getpid());
     return {};

@@ -9,9 +9,9 @@
 #include <ranges>
 
 #include "base/bytes.h"
+#include "base/local_files.h"
 #include "base/slash_path.h"
 #include "base/text.h"
-#include "cli/local_files.h"
 #include "proto/daemon.pb.h"
 
 namespace pcache::cli {

@@ -34,6 +34,7 @@ constexpr Duration kLongestRestartPause = 5s;
 // A daemon that lasts this long has not died of starting.
 constexpr Duration kProvenLife = 1s;
 constexpr Duration kAbdicationTime = 15s;
+constexpr Duration kDepositInterval = 100ms;
 
 // What the two say to each other, a byte at a time. The daemon's death closes the socket. That
 // comes before its exit, which can be held up by a request that only the next daemon will answer.
@@ -58,11 +59,14 @@ class Supervisor {
  public:
   Supervisor(const MountPlan& plan, const StartMount& start) : plan_(plan), start_(start) {}
 
-  Status Run(bool upgrade, const std::function<Status()>& started) {
+  Status Run(Succession& succession, const std::function<Status()>& started) {
     PCACHE_TRY(TakeSignals());
     std::unique_ptr<TakeOver> taking;
+    const bool upgrade = succession.upgrade;
     if (upgrade) {
       taking = PCACHE_TRY(TakeOver::Begin(plan_, holdings_));
+    } else if (succession.kept.connection) {
+      holdings_ = std::move(succession.kept);
     } else {
       holdings_.estate = PCACHE_TRY(Estate::Create());
     }
@@ -75,6 +79,7 @@ class Supervisor {
     }
     if (taking) std::exchange(taking, nullptr)->Confirm();
     Listen();
+    if (plan_.for_volumes) deposit_.emplace(connect::KeeperSocketPath(plan_.process.state));
     // A caller that gave up on a new mount does not want it; but an upgraded one is in use.
     if (!started() && !upgrade) Stop();
     return Watch();
@@ -176,6 +181,10 @@ class Supervisor {
   // Deals with whatever happens within `wait`. The connection is not watched: every request on it
   // would wake this process.
   void Attend(Duration wait) {
+    if (deposit_ && !stopping_) {
+      TendDeposit();
+      wait = stopping_ ? Duration() : std::min(wait, kDepositInterval);
+    }
     std::array watched = {pollfd{.fd = signals_.get(), .events = POLLIN},
                           pollfd{.fd = line_ ? line_->socket() : -1, .events = POLLIN},
                           pollfd{.fd = listener_.get(), .events = POLLIN}};
@@ -186,9 +195,27 @@ class Supervisor {
     if (watched[2].revents != 0 && listener_) HearSuccessor();
   }
 
+  // Pods use a mount for volumes, so when it is told to stop it goes only once the driver has it.
+  void TendDeposit() {
+    deposit_->Renew(holdings_);
+    if (!leave_by_) return;
+    if (deposit_->MayLeave()) {
+      Depose();
+      handed_over_ = true;
+      LetGo();
+    } else if (Now() > *leave_by_) {
+      Stop();
+    }
+  }
+
   void HearSignals() {
     for (signalfd_siginfo signal{}; read(signals_.get(), &signal, sizeof(signal)) > 0;) {
-      if (signal.ssi_signo != SIGCHLD) Stop();
+      if (signal.ssi_signo == SIGCHLD) continue;
+      if (deposit_ && !leave_by_) {
+        leave_by_ = Now() + csi::kLongestFarewell;
+      } else {
+        Stop();
+      }
     }
     int status = 0;
     for (pid_t child = 0; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
@@ -251,6 +278,8 @@ class Supervisor {
   // Without this, callers of a mount that has ended would wait for a daemon.
   void LetGo() {
     stopping_ = true;
+    if (deposit_ && !handed_over_) deposit_->Cancel();
+    deposit_.reset();
     holdings_.connection.Reset();
     if (listener_) unlink(connect::SupervisorSocketPath(plan_.process.state).c_str());
     listener_.Reset();
@@ -276,6 +305,8 @@ class Supervisor {
   UniqueFd listener_;
   bool stopping_ = false;
   bool handed_over_ = false;
+  std::optional<csi::Deposit> deposit_;
+  std::optional<Instant> leave_by_;
 
   // Of the latest daemon.
   pid_t daemon_ = 0;
@@ -286,9 +317,9 @@ class Supervisor {
 
 }  // namespace
 
-Status RunSupervised(const MountPlan& plan, bool upgrade, const StartMount& start) {
+Status RunSupervised(const MountPlan& plan, Succession succession, const StartMount& start) {
   return Launch(plan.process, [&](const std::function<Status()>& started) {
-    return Supervisor(plan, start).Run(upgrade, started);
+    return Supervisor(plan, start).Run(succession, started);
   });
 }
 

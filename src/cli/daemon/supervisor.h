@@ -6,6 +6,7 @@
 #include "cli/daemon/heritage.h"
 #include "cli/daemon/plan.h"
 #include "cli/daemon/process.h"
+#include "csi/keeper.h"
 
 namespace pcache::cli {
 
@@ -13,9 +14,15 @@ namespace pcache::cli {
 using StartMount =
     std::function<Result<std::unique_ptr<Service>>(StateDirectory&, const Heritage&)>;
 
-// Launches a mount's daemon under a supervisor: a process of one thread that keeps the kernel's
-// connection and the estate, and forks another daemon when one dies. With `upgrade` it takes those
-// from the supervisor of the mount that is there. No thread may be running yet.
-[[nodiscard]] Status RunSupervised(const MountPlan& plan, bool upgrade, const StartMount& start);
+// Where a supervisor gets the kernel's connection and the estate. With neither, it mounts anew.
+struct Succession {
+  bool upgrade = false;  // From the supervisor of the mount that is there.
+  csi::Holdings kept;    // These, which the CSI driver kept when the last one ended.
+};
+
+// Launches a mount's daemon under a supervisor: a process of one thread that keeps those two, and
+// forks another daemon when one dies. No thread may be running yet.
+[[nodiscard]] Status RunSupervised(const MountPlan& plan, Succession succession,
+                                   const StartMount& start);
 
 }  // namespace pcache::cli

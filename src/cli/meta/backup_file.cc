@@ -11,8 +11,8 @@
 #include "base/hash.h"
 #include "base/ids.h"
 #include "base/limits.h"
+#include "base/local_files.h"
 #include "base/unique_fd.h"
-#include "cli/local_files.h"
 
 namespace pcache::cli {
 namespace {

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/hash.h"
+#include "base/volume_names.h"
 #include "client/datasets/audience.h"
 #include "client/datasets/files.h"
 #include "client/datasets/version_nodes.h"
@@ -56,6 +57,21 @@ Node OuterNodes::Top() const {
   return OuterNode(top_.ino, root_, dataset::kDirectoryName, AttributesOf(0, OpenToAll(), 0));
 }
 
+Node OuterNodes::VolumeSocket(Ino directory, std::string_view name) {
+  const dataset::Traits traits{.mode = S_IFSOCK | DEFFILEMODE};
+  return OuterNode(OuterIno(0, kVolumeSocketName), directory, name, AttributesOf(0, traits, 0));
+}
+
+Node OuterNodes::OwnPacksOf(const Catalog::Summary& version, Ino top) {
+  const Place parent{.ino = top, .version = &version, .is_top = true};
+  {
+    const std::scoped_lock lock(mutex_);
+    places_.try_emplace(top, parent);
+  }
+  return Enter(parent, {.in_packs = true, .dataset = version.name, .version = &version},
+               dataset::kOwnPacksName, OpenToAll());
+}
+
 Result<OuterNodes::Place> OuterNodes::PlaceOf(Ino directory) {
   const std::scoped_lock lock(mutex_);
   const auto found = places_.find(directory);
@@ -74,6 +90,7 @@ Node OuterNodes::Enter(const Place& parent, Place child, std::string_view name,
 
 Result<Node> OuterNodes::Get(const NodeRef& ref) {
   if (ref.ino == top_.ino) return Top();
+  if (Node socket = VolumeSocket(ref.parent, ref.name); socket.ref.ino == ref.ino) return socket;
   Result<Node> node = Child(PCACHE_TRY(PlaceOf(ref.parent)), ref.name);
   if (node ? node->ref.ino == ref.ino : !Is(node, Code::kNotFound)) return node;
   return Fail(Code::kStale, "'{}' has been removed", ref.name);
@@ -84,6 +101,7 @@ Result<Node> OuterNodes::Lookup(const NodeRef& directory, std::string_view name)
 }
 
 Result<Node> OuterNodes::Child(const Place& place, std::string_view name) {
+  if (place.is_top) return OwnPacksOf(*place.version, place.ino);
   if (place.version != nullptr) {
     const Stored stored = PCACHE_TRY(StoredIn(place, name));
     return OuterNode(OuterIno(place.ino, name), place.ino, name, stored.attributes);
@@ -158,7 +176,7 @@ Result<OuterNodes::Stored> OuterNodes::StoredIn(const Place& place, std::string_
 Result<std::optional<OuterNodes::Stored>> OuterNodes::FindStored(const NodeRef& ref) {
   if (ref.ino == top_.ino) return std::nullopt;
   const Place place = PCACHE_TRY(PlaceOf(ref.parent));
-  if (place.version == nullptr) return std::nullopt;
+  if (place.version == nullptr || place.is_top) return std::nullopt;
   return PCACHE_TRY(StoredIn(place, ref.name));
 }
 

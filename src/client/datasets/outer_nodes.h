@@ -23,6 +23,10 @@ class OuterNodes {
 
   [[nodiscard]] static bool Has(const NodeRef& ref);
   [[nodiscard]] Node Top() const;
+  // One node, whatever it is called.
+  [[nodiscard]] static Node VolumeSocket(Ino directory, std::string_view name);
+  // What dataset::kOwnPacksName is in `top`.
+  [[nodiscard]] Node OwnPacksOf(const Catalog::Summary& version, Ino top);
 
   [[nodiscard]] Result<Node> Get(const NodeRef& ref);
   [[nodiscard]] Result<Node> Lookup(const NodeRef& directory, std::string_view name);
@@ -38,6 +42,7 @@ class OuterNodes {
     bool in_packs = false;
     std::string dataset;
     const Catalog::Summary* version = nullptr;  // Only in `.packs`.
+    bool is_top = false;  // Or else it is that version's top, which has only its own packs here.
   };
 
   [[nodiscard]] Result<Place> PlaceOf(Ino directory);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/volume_names.h"
 #include "client/datasets/files.h"
 #include "client/datasets/tree_nodes.h"
 #include "dataset/names.h"
@@ -18,7 +19,10 @@ constexpr int kMaxLinksInDatasetPath = 40;
 class ClientWithDatasets final : public Client {
  public:
   ClientWithDatasets(std::unique_ptr<Client> owned, Client& client, const TreeOptions& options)
-      : owned_(std::move(owned)), client_(client), tree_(client, options) {}
+      : owned_(std::move(owned)),
+        client_(client),
+        has_socket_(options.volume_socket),
+        tree_(client, options) {}
 
   Status CatchUp() override {
     tree_.CatchUp();
@@ -36,6 +40,8 @@ class ClientWithDatasets final : public Client {
 
   Result<Node> Lookup(const NodeRef& directory, std::string_view name) override {
     if (IsTop(directory, name)) return tree_.Top();
+    if (has_socket_ && name == kVolumeSocketName)
+      return OuterNodes::VolumeSocket(directory.ino, name);
     return tree_.Has(directory) ? tree_.Lookup(directory, name) : client_.Lookup(directory, name);
   }
   Result<Node> GetNode(const NodeRef& node) override {
@@ -92,6 +98,10 @@ class ClientWithDatasets final : public Client {
 
   Result<Node> Create(const NodeRef& directory, std::string_view name,
                       const NewNode& node) override {
+    if (has_socket_ && S_ISSOCK(node.mode) && directory.ino == root().ino &&
+        name.starts_with(kVolumeBindingPrefix)) {
+      return OuterNodes::VolumeSocket(directory.ino, name);
+    }
     PCACHE_TRY(MayCreate(directory, name));
     return client_.Create(directory, name, node);
   }
@@ -210,6 +220,8 @@ class ClientWithDatasets final : public Client {
     return name == dataset::kDirectoryName && directory.ino == root().ino;
   }
   Status MayChange(const NodeRef& node, std::string_view name = {}) {
+    if (has_socket_ && name == kVolumeSocketName)
+      return Fail(Code::kNotPermitted, "'{}' is PCache's own", name);
     return tree_.Has(node) || IsTop(node, name) ? DatasetsAreReadOnly() : Status();
   }
   Status MayCreate(const NodeRef& directory, std::string_view name) {
@@ -219,6 +231,7 @@ class ClientWithDatasets final : public Client {
 
   const std::unique_ptr<Client> owned_;
   Client& client_;
+  const bool has_socket_;
   TreeNodes tree_;
 };
 

@@ -13,6 +13,8 @@ struct TreeOptions {
   bool shared = false;
   // Where the client's root is in the namespace. Only a shared tree needs it.
   std::string root = "/";
+  // Adds the socket of base/volume_names.h.
+  bool volume_socket = false;
 };
 
 // Adds the read-only directory `.datasets` (dataset/names.h) to the client's root, where it can be

@@ -20,7 +20,11 @@ Result<Node> TreeNodes::Get(const NodeRef& ref) {
 
 Result<Node> TreeNodes::Lookup(const NodeRef& directory, std::string_view name) {
   const auto inner = VersionNode::Of(catalog_, directory);
-  return inner ? inner->Lookup(name) : outer_.Lookup(directory, name);
+  if (!inner) return outer_.Lookup(directory, name);
+  Result<Node> node = inner->Lookup(name);
+  const bool is_top = inner->entry().is_directory && inner->entry().index == dataset::kTopDirectory;
+  if (node || !is_top || name != dataset::kOwnPacksName) return node;
+  return outer_.OwnPacksOf(inner->version(), directory.ino);
 }
 
 Result<DirectoryPage> TreeNodes::List(const NodeRef& directory, std::string_view after) {

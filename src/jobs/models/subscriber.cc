@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <random>
 
 #include "base/cancel.h"
 #include "base/hash.h"
@@ -15,8 +14,6 @@
 namespace pcache::jobs {
 namespace {
 
-constexpr size_t kModelFetchThreads = 4;
-constexpr size_t kStripesInFetch = 4;
 constexpr size_t kMaxEventNames = 10'000;
 // A file that is closed, or reaches the origin, is no change that a Watch hears of.
 constexpr Duration kIncompleteLook = 1s;
@@ -45,8 +42,7 @@ Subscriber::Subscriber(client::Client& client, rpc::Channel& home, Options optio
       options_(std::move(options)),
       listener_(std::move(listener)),
       reader_(client, options_.markers),
-      watch_(client, [] {}),
-      fan_out_("pcache-load", kModelFetchThreads) {}
+      watch_(client, [] {}) {}
 
 Status Subscriber::ReleaseAll(rpc::Channel& home, const std::string& path) {
   return client::PinSet(home, PinNameOfSubscription(path), {});
@@ -201,33 +197,9 @@ Status Subscriber::Load(const Model& model, Held& held) {
 }
 
 Status Subscriber::Fetch(const Model& model, const Held& held) {
-  const std::vector<pb::Content> contents = PCACHE_TRY(ContentsOf(held));
-  const uint64_t capacity_bytes = PCACHE_TRY(home_.Call(rpc::kWorkerStatus, {})).capacity_bytes();
-  if (model.bytes() > capacity_bytes) {
-    return Fail(Code::kNoSpace, "it takes {} MiB, and this node's cache holds {} MiB",
-                RoundUp(model.bytes(), kMiB) / kMiB, capacity_bytes / kMiB);
-  }
-  auto parts = PCACHE_TRY(client::PlanLocalCopy(home_, contents));
-  // In one order, every node would be asking the same few owners at any moment.
-  std::ranges::shuffle(parts, std::mt19937_64(Random64()));
-  std::atomic<uint64_t> done_bytes = 0;
-  const auto fetch = [&](size_t number) -> Status {
-    pb::FetchBlobsRequest request;
-    request.set_purpose(pb::FetchBlobsRequest::WARM);
-    uint64_t bytes = 0;
-    const size_t first = number * kStripesInFetch;
-    for (size_t i = first; i < std::min(first + kStripesInFetch, parts.size()); ++i) {
-      *request.add_ranges() = parts[i];
-      bytes += parts[i].length();
-    }
-    PCACHE_TRY(home_.Call(rpc::kFetchBlobs, request));
-    listener_.loading(model, done_bytes += bytes, model.bytes());
-    return {};
-  };
-  PCACHE_TRY(fan_out_.Run(RoundUp(parts.size(), kStripesInFetch) / kStripesInFetch, fetch,
-                          kModelFetchThreads));
-  if (PCACHE_TRY(client::HasLocalCopy(home_, contents))) return {};
-  return Fail(Code::kNoSpace, "it did not stay in this node's cache");
+  return client::MakeLocalCopy(home_, PCACHE_TRY(ContentsOf(held)), [&](uint64_t done_bytes) {
+    listener_.loading(model, done_bytes, model.bytes());
+  });
 }
 
 Status Subscriber::ReleaseOthers(std::span<const Wanted> wanted) {

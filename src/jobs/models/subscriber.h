@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "checkpoint/watch.h"
-#include "cluster/fan_out.h"
 #include "jobs/models/model.h"
 
 namespace pcache::jobs {
@@ -84,7 +83,6 @@ class Subscriber {
   const Listener listener_;
   ModelReader reader_;
   checkpoint::Watch watch_;
-  cluster::FanOut fan_out_;
 
   // These go by path.
   std::map<std::string, Held> held_;

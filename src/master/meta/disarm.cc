@@ -35,7 +35,7 @@ Result<bool> Disarmer::DisarmRecord(std::string_view key, std::string& value) {
     auto policy = PCACHE_TRY(Parse<pb::Policy>(key, value));
     for (pb::Rule& rule : *policy.mutable_rules()) {
       if (rule.delete_after_ns() != 0)
-        expiries_.push_back(rule.dataset().empty() ? rule.path() : rule.dataset());
+        expiries_.push_back(rule.dataset().empty() ? PathOfKey(rule.path()) : rule.dataset());
       rule.clear_delete_after_ns();
     }
     value = policy.SerializeAsString();

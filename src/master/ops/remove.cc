@@ -1,6 +1,6 @@
+#include "base/slash_path.h"
 #include "master/ops/names.h"
 #include "master/ops/ops.h"
-#include "master/persist/queue.h"
 #include "master/transact.h"
 #include "master/trash/bin.h"
 
@@ -19,7 +19,8 @@ Result<pb::NodeReply> Remove(Context& context, const pb::RemoveRequest& request)
     }
     if (request.has_expected()) PCACHE_TRY(CheckExpected(*child, request.expected()));
     if (!request.expected_path().empty() &&
-        PathOfKey(PCACHE_TRY(tree.PrefixOf(directory)) + name) != request.expected_path()) {
+        ChildPath(tree.link().path().empty() ? "/" : tree.link().path(),
+                  PCACHE_TRY(tree.PrefixOf(directory)) + name) != request.expected_path()) {
       return Fail(Code::kConflict, "'{}' has been moved", name);
     }
     PCACHE_TRY(RemoveToTrash(tree, directory, *child, /*overwritten=*/false));

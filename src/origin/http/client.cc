@@ -184,7 +184,7 @@ class Client::Connection {
     }
     if (request.bypass_proxy) curl_easy_setopt(easy, CURLOPT_NOPROXY, "*");
     if (request.method == "HEAD") curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
-    if (request.method == "PUT" || request.method == "POST") {
+    if (request.method == "PUT" || request.method == "POST" || request.method == "PATCH") {
       curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
       curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, kTransferBufferBytes);
       curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request.body.size));

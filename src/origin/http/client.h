@@ -83,7 +83,7 @@ struct Request {
   std::string method = "GET";
   std::string url;  // Sent as it is, with no normalising.
   Headers headers;
-  Body body;  // For PUT and POST.
+  Body body;  // For PUT, POST and PATCH.
   Receiver* receiver = nullptr;
   // How long nothing may move. Time spent in `body` and `receiver` does not count.
   Duration stall_timeout = 5s;

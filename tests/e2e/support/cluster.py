@@ -122,6 +122,7 @@ class Cluster:
         self.env = dict(env) | {"XDG_STATE_HOME": str(home / "xdg")}
         self.servers: list[Server] = []
         self.gateways: list[Service] = []
+        self._others: list[Service] = []
         self.mounts: list[Mount] = []
         self.etcds: list[Etcd] = []
         self.etcd: Etcd | None = None  # The cluster's own store, unless that is embedded.
@@ -187,9 +188,13 @@ class Cluster:
     def add_worker(self, *flags: object, **options: Any) -> Server:
         return self.add_server("worker", *flags, **options)
 
+    def adopt(self, service: Service) -> None:
+        self._others.append(service)
+        self._cleanup.callback(service.kill)
+
     def adopt_gateway(self, gateway: Service) -> None:
         self.gateways.append(gateway)
-        self._cleanup.callback(gateway.kill)
+        self.adopt(gateway)
 
     @property
     def masters(self) -> list[Server]:
@@ -337,7 +342,7 @@ class Cluster:
     @property
     def services(self) -> list[Service]:
         members = [member for etcd in self.etcds for member in etcd.members]
-        return [*self.servers, *self.gateways, *members]
+        return [*self.servers, *self._others, *members]
 
     def logs(self) -> dict[str, str]:
         """The end of every process's log, by name."""

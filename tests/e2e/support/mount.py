@@ -133,11 +133,16 @@ class Mount:
             self.state = self._home / f"state-{len(self._old_states)}"
         args = self.command(*flags)
         if foreground:
+            detach(self.path)
             self._start_in_foreground(args)
         else:
             run_pcache(self.binary, *args, env=self.env, launcher=self.launcher)
             self._watch(self.status())
         return self
+
+    def start_kept(self) -> None:
+        """Starts in the foreground, on the mount that a CSI driver has kept."""
+        self._start_in_foreground(self.command())
 
     def command(self, *flags: object) -> list[object]:
         return ["mount", self.source, self.path, "--state", self.state, *self.flags, *flags]
@@ -284,7 +289,6 @@ class Mount:
         return "\n".join(self.log().splitlines()[-_LOG_TAIL_LINES:])
 
     def _start_in_foreground(self, args: Sequence[object]) -> None:
-        detach(self.path)
         with (self._home / "foreground.log").open("ab") as log:
             self._foreground = subprocess.Popen(
                 [*self.launcher, str(self.binary), *map(str, args), "--foreground"],

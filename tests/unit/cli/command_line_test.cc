@@ -1,10 +1,9 @@
 #include "cli/command_line.h"
-
 #include "base/bytes.h"
+#include "base/local_files.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/daemon/plan.h"
-#include "cli/local_files.h"
 #include "support/results.h"
 #include "support/scratch.h"
 

@@ -7,11 +7,11 @@
 #include "base/result.h"
 
 // Writing ordinary local files; base/environment.h reads them.
-namespace pcache::cli {
+namespace pcache {
 
 [[nodiscard]] Status WriteFully(int fd, std::string_view bytes, std::string_view name);
 
 // Atomic, and survives a power failure. Goes by way of PATH.new.
 [[nodiscard]] Status ReplaceFile(const std::string& path, std::string_view bytes);
 
-}  // namespace pcache::cli
+}  // namespace pcache

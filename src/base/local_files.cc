@@ -1,4 +1,4 @@
-#include "cli/local_files.h"
+#include "base/local_files.h"
 
 #include <fcntl.h>
 
@@ -9,7 +9,7 @@
 #include "base/slash_path.h"
 #include "base/unique_fd.h"
 
-namespace pcache::cli {
+namespace pcache {
 
 Status WriteFully(int fd, std::string_view bytes, std::string_view name) {
   while (!bytes.empty()) {
@@ -35,4 +35,4 @@ Status ReplaceFile(const std::string& path, std::string_view bytes) {
   return {};
 }
 
-}  // namespace pcache::cli
+}  // namespace pcache

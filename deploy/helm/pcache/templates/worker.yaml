@@ -1,0 +1,75 @@
+{{- $me := list . "worker" }}
+{{- $home := include "pcache.nodeDirectory" . }}
+{{- $caches := list }}
+{{- range .Values.worker.disks }}
+{{- $caches = append $caches (printf "%s/%s" . (base $home)) }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "pcache.metadata" $me | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "pcache.selector" $me | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "pcache.selector" $me | nindent 8 }}
+    spec:
+      {{- include "pcache.nodePod" . | nindent 6 }}
+      serviceAccountName: {{ include "pcache.name" . }}-server
+      initContainers:
+        # The kubelet makes these for root, and open to every user of the node.
+        - name: directories
+          {{- include "pcache.image" . | nindent 10 }}
+          command: [sh, -ec, 'chmod 700 "$@"; shift; chown 7473:7473 "$@"', sh]
+          args: {{ concat (list $home (printf "%s/worker" $home)) $caches | toJson }}
+          securityContext:
+            runAsUser: 0
+            capabilities: { drop: [ALL], add: [CHOWN, FOWNER] }
+          volumeMounts:
+            - { name: home, mountPath: {{ quote $home }} }
+            {{- range $i, $cache := $caches }}
+            - { name: disk-{{ $i }}, mountPath: {{ quote $cache }} }
+            {{- end }}
+      containers:
+        - name: worker
+          {{- include "pcache.image" . | nindent 10 }}
+          command:
+            - pcache
+            - serve
+            - --roles=worker
+            - {{ printf "--state=%s/worker" $home | quote }}
+            - --listen=$(NODE_ADDRESS):{{ .Values.worker.port }}
+            - --http=0.0.0.0:{{ .Values.worker.httpPort }}
+            - --memory={{ .Values.worker.memory }}B
+            {{- range $caches }}
+            - {{ printf "--cache-dir=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.worker.cacheSize }}
+            - --cache-size={{ . }}B
+            {{- end }}
+          env:
+            {{- include "pcache.client" . | nindent 12 }}
+            - name: NODE_ADDRESS
+              valueFrom: { fieldRef: { fieldPath: status.hostIP } }
+          {{- include "pcache.origins" . | nindent 10 }}
+          ports:
+            - { name: rpc, containerPort: {{ .Values.worker.port }} }
+            - { name: http, containerPort: {{ .Values.worker.httpPort }} }
+          {{- include "pcache.probes" . | nindent 10 }}
+          {{- include "pcache.requests" .Values.worker | nindent 10 }}
+          {{- include "pcache.unprivileged" . | nindent 10 }}
+          volumeMounts:
+            # At the same path as on the node, since it tells clients where its socket is.
+            - { name: state, mountPath: {{ printf "%s/worker" $home | quote }} }
+            {{- range $i, $cache := $caches }}
+            - { name: disk-{{ $i }}, mountPath: {{ quote $cache }} }
+            {{- end }}
+      volumes:
+        - name: home
+          hostPath: { path: {{ quote $home }}, type: DirectoryOrCreate }
+        - name: state
+          hostPath: { path: {{ printf "%s/worker" $home | quote }}, type: DirectoryOrCreate }
+        {{- range $i, $cache := $caches }}
+        - name: disk-{{ $i }}
+          hostPath: { path: {{ quote $cache }}, type: DirectoryOrCreate }
+        {{- end }}
