@@ -43,6 +43,7 @@ from bench.rows import (
     SOAK,
     SYNC,
     TRAINING,
+    VOLUMES,
     WATCHING,
 )
 from bench.seaweedfs import SeaweedFs
@@ -63,6 +64,7 @@ from bench.systems import (
     tool,
 )
 from bench.trials import TRIALS, Trial
+from bench.volume_trial import VOLUME_TRIALS
 from bench.watching_trials import WATCHING_TRIALS
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -79,6 +81,7 @@ PLACES = {
     "sync": SYNC,
     "watching": WATCHING,
     "soak": SOAK,
+    "volumes": VOLUMES,
     "cluster": CLUSTER,
     "million": [MILLION],
 }
@@ -93,9 +96,10 @@ RUNS = {
     "sync": SYNC,
     "watching": WATCHING,
     "soak": SOAK,
+    "volumes": VOLUMES,
 }
 ON_A_CLUSTER = CLUSTER_TRIALS | SERVING_TRIALS | GATEWAY_TRIALS | JAVA_TRIALS | SYNC_TRIALS
-ON_A_CLUSTER |= WATCHING_TRIALS | SOAK_TRIALS
+ON_A_CLUSTER |= WATCHING_TRIALS | SOAK_TRIALS | VOLUME_TRIALS
 # The program that each of those runs is compared with, and the command that gives its version.
 COMPARED_WITH = {
     "cluster": ("etcd", "etcdctl", "version"),
@@ -104,6 +108,7 @@ COMPARED_WITH = {
     "java": ("Java", "java", "--version"),
     "sync": ("rclone", "rclone", "--version"),
     "watching": ("Python", "python", "--version"),
+    "volumes": ("Python", "python", "--version"),
     "soak": ("MinIO", "minio", "--version"),
 }
 
@@ -122,6 +127,7 @@ def parse_arguments() -> argparse.Namespace:
     instead("--sync", action="store_true", help="measure pcache sync")
     instead("--watching", action="store_true", help="measure metrics, tracing and takeovers")
     instead("--soak", action="store_true", help="look for leaks during 20 minutes of mixed work")
+    instead("--volumes", action="store_true", help="measure the CSI driver")
     add("--accelerators", action="store_true", help="add the MLPerf-shaped rows")
     add("--systems", nargs="+", choices=LABELS, metavar="SYSTEM", help=f"of: {', '.join(LABELS)}")
     add("--rounds", type=int, help="how many measurements a median is of (default 3)")

@@ -275,6 +275,12 @@ WATCHING = [
     ),
 ]
 
+QUICK_PUBLISH = Goal("200 ms", 1, figure=200)
+VOLUMES = [
+    Row("publish", "Publishing a volume", "ms", (QUICK_PUBLISH,), lower_is_better=True),
+    Row("publish-slowest", "The slowest of 50", "ms", (QUICK_PUBLISH,), lower_is_better=True),
+]
+
 SOAK = [
     Row(
         f"soak-{name}-{what}",
@@ -288,7 +294,8 @@ SOAK = [
 ]
 
 CLUSTER_ROWS = {
-    row.name: row for row in [*CLUSTER, MILLION, *SERVING, *GATEWAY, *JAVA, *SYNC, *WATCHING, *SOAK]
+    row.name: row
+    for row in [*CLUSTER, MILLION, *SERVING, *GATEWAY, *JAVA, *SYNC, *WATCHING, *SOAK, *VOLUMES]
 }
 ROWS = {
     row.name: row for row in [*ONE_NODE, *DATASETS, *MANIFESTS, *TRAINING, *CHECKPOINTS]

@@ -245,9 +245,13 @@ def test_near_etcds_quota_cold_listings_are_dropped_and_work_goes_on(new_cluster
     cluster.link("/data", scratch / "origin")
     fs = cluster.mount(cluster.workers[0], "/data")
 
+    worked_in = os.open(fs / "1", os.O_RDONLY)
     for directory, names in [*directories.items(), next(iter(directories.items()))]:
         assert set(os.listdir(fs / directory.name)) == names
         write_synced(fs / "progress", directory.name.encode())
+    # The root's listing is the coldest, but dropping it would renumber this directory.
+    assert set(os.listdir(worked_in)) == directories[scratch / "origin/1"]
+    os.close(worked_in)
     fs.persist()
     assert (scratch / "origin/progress").read_text() == "0"
     assert cluster.status("--store")["store"]["folded_entries"] < 1000 * len(directories)

@@ -190,5 +190,5 @@ def test_the_rendered_pods_do_the_main_job(new_cluster, cleanup, bucket, binary,
     )
     assert bucket.get("volumes/pvc-1/log") == b"by POSIX"
     pcache("evict", "pcache:///.datasets/images")
-    pcache("dataset", "rm", "images")
+    pcache("dataset", "rm", "images@v1")
     kubelets.wait_for_label(node, "dataset.pcache.io/images", None)
