@@ -73,7 +73,7 @@ class Estate {
     void Publish(Cell* cell, size_t size);
 
     Estate* estate_ = nullptr;
-    Kind kind_{};
+    Kind kind_ = Kind::kLease;  // Of no meaning without an estate.
     Cell* cell_ = nullptr;
   };
 

@@ -32,7 +32,7 @@ Status Tell(rpc::Stream& line, KeeperWord word, int descriptor = -1) {
 }
 
 Result<KeeperWord> Listen(rpc::Stream& line) {
-  KeeperWord word{};
+  KeeperWord word = KeeperWord::kNo;
   PCACHE_TRY(line.Receive(std::as_writable_bytes(std::span(&word, 1))));
   return word;
 }

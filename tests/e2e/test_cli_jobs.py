@@ -237,7 +237,15 @@ def test_cache_only_paths_are_set_listed_and_removed(mount, bucket):
     fs.run("policy", "set", fs / "tmp", "--cache-only")
     (fs / "tmp/file").write_bytes(b"file")
     fs.remount()
-    assert fs.json("policy", "ls") == [{"path": "/tmp", "cache_only": True, "read_only": False, "evict_after_ns": 0, "delete_after_ns": 0}]
+    assert fs.json("policy", "ls") == [
+        {
+            "path": "/tmp",
+            "cache_only": True,
+            "read_only": False,
+            "evict_after_ns": 0,
+            "delete_after_ns": 0,
+        }
+    ]
     assert bucket.keys() == []
 
     fs.run("policy", "rm", fs / "tmp")

@@ -315,7 +315,9 @@ def test_paths_in_mounts_lead_to_their_cluster(cluster, fs, new_link, scratch):
         assert "will not remove" in refused(cluster, "rm", "-r", root)
 
     run("policy", "set", inner / "scratch", "--cache-only")
-    assert f"/{name}/sub/scratch" in [each["path"] for each in cluster.json("policy", "ls") if each["cache_only"]]
+    assert f"/{name}/sub/scratch" in [
+        each["path"] for each in cluster.json("policy", "ls") if each["cache_only"]
+    ]
     run("mv", inner / "a", inner / "b")
     run("persist", inner)
     assert read_tree(origin) == {"sub/b": b"one"}

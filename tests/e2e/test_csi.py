@@ -370,6 +370,21 @@ def test_pods_go_on_while_the_driver_and_the_mount_are_restarted(own_driver):
     assert read_afresh(driver.publish("/data") / "log") == data
 
 
+def test_a_mount_that_comes_back_before_its_master_holds_on_for_the_pods(own_driver):
+    driver, (master,) = own_driver, own_driver.cluster.masters
+    target = driver.publish("/data")
+    (target / "file").write_bytes(b"data")
+    master.stop()
+    driver.mount.kill()
+    starting = in_background(driver.mount.start_kept)
+    wait_until(lambda: driver.log().count("keeping the node's mount") == 2, "the next supervisor")
+    assert driver.stop() == 0
+    wait_until(lambda: "pcache: " in driver.mount.log(), "its first daemon to fail")
+    master.start()
+    starting.result(60)
+    assert read_afresh(target / "file") == b"data"
+
+
 def test_a_mount_that_is_really_ended_is_not_kept(own_driver):
     driver, mount = own_driver, own_driver.mount
     target = driver.publish("/data")

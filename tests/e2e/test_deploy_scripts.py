@@ -80,12 +80,17 @@ def test_slurms_epilog_fails_until_the_origin_has_the_jobs_writes(
     fs = mount("--upload-delay", "1h")
     (fs / "result").write_bytes(b"result")
     # Other tests have mounts on this machine too.
-    only_ours = 'for m in $(findmnt -nt fuse.pcache -o TARGET -r); do [ "$m" = "$1" ] || umount -lc "$(printf %b "$m")"; done; exec "$0"'
+    only_ours = """
+    for other in $(findmnt -nrt fuse.pcache -o TARGET); do
+        [ "$other" = "$1" ] || umount -lc "$(printf %b "$other")"
+    done
+    exec "$0" "$2"
+    """
     command = ["unshare", "--mount", "bash", "-c", only_ours, DEPLOY / "slurm/epilog", fs.path]
     proxy.down()
-    assert run(*command, env=env | {"PCACHE_EPILOG_SECONDS": "2"}).returncode == 1
+    assert run(*command, "2", env=env).returncode == 1
     proxy.up()
-    assert run(*command, env=env).returncode == 0
+    assert run(*command, "60", env=env).returncode == 0
     assert bucket.get("result") == b"result"
 
 
@@ -106,7 +111,11 @@ def test_the_mount_helper_names_an_option_that_is_wrong(scratch, env):
     ],
 )
 def test_bash_completes_commands_and_flags(env, line, expected):
-    script = 'source <(pcache completion bash); COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _pcache; echo "${COMPREPLY[*]}"'
+    script = """
+    source <(pcache completion bash)
+    COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+    _pcache; echo "${COMPREPLY[*]}"
+    """
     assert (
         run("bash", "-c", script, "bash", "pcache", *line.split(" "), env=env).stdout
         == f"{expected}\n"

@@ -192,3 +192,10 @@ def test_the_rendered_pods_do_the_main_job(new_cluster, cleanup, bucket, binary,
     pcache("evict", "pcache:///.datasets/images")
     pcache("dataset", "rm", "images@v1")
     kubelets.wait_for_label(node, "dataset.pcache.io/images", None)
+
+    if available:
+        worker = kubelets.pods["worker"][0]
+        worker.main.stop()
+        (node.root / "nvme/storage-pcache").rename(node.root / "unmounted")
+        with pytest.raises(AssertionError, match="mount its disk"):
+            worker.initialise()

@@ -104,13 +104,14 @@ def test_crashes_in_the_middle_of_a_takeover_lose_nothing(start):
     supervisor = fs.status()["mount"]["supervisor_pid"]
     children = Path(f"/proc/{supervisor}/task/{supervisor}/children")
     dice = random.Random(3)
+
+    def successors():
+        return set(map(int, children.read_text().split())) - {fs.pid}
+
     with jobs(fs, "append", "overwrite", "names"):
         for _ in range(8):
             fs.send_signal(signal.SIGKILL)
-            known = {fs.pid}
-            new = wait_until(
-                lambda: set(map(int, children.read_text().split())) - known, poll=0.001
-            )  # noqa: B023
+            new = wait_until(successors, poll=0.001)
             victim = os.pidfd_open(new.pop())
             time.sleep(dice.random() * 0.04)
             signal.pidfd_send_signal(victim, signal.SIGKILL)

@@ -239,7 +239,8 @@ def test_delete_in_a_pcache_spares_work_under_way(sync, local, mount, bucket):
     )
     sync(local, fs / "to", "--delete")
     assert read_tree(fs.path) == under("to", TREE) | busy
-    assert fs / "to/gone" not in list((fs / "to").iterdir())  # A stat may lag; a listing never does.
+    # A stat may lag another client by a second, and a listing never does.
+    assert fs / "to/gone" not in list((fs / "to").iterdir())
 
 
 def test_ends_that_overlap_out_of_sight_are_refused(sync, mount):

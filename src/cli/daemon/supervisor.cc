@@ -45,7 +45,7 @@ Status Say(rpc::Stream& line, Word word, int descriptor = -1) {
 }
 
 Result<Word> Hear(rpc::Stream& line) {
-  Word word{};
+  Word word = Word::kStopping;
   PCACHE_TRY(line.Receive(std::as_writable_bytes(std::span(&word, 1))));
   return word;
 }
@@ -61,12 +61,11 @@ class Supervisor {
 
   Status Run(Succession& succession, const std::function<Status()>& started) {
     PCACHE_TRY(TakeSignals());
+    if (succession.kept.connection) return CarryOn(std::move(succession.kept));
     std::unique_ptr<TakeOver> taking;
     const bool upgrade = succession.upgrade;
     if (upgrade) {
       taking = PCACHE_TRY(TakeOver::Begin(plan_, holdings_));
-    } else if (succession.kept.connection) {
-      holdings_ = std::move(succession.kept);
     } else {
       holdings_.estate = PCACHE_TRY(Estate::Create());
     }
@@ -79,13 +78,20 @@ class Supervisor {
     }
     if (taking) std::exchange(taking, nullptr)->Confirm();
     Listen();
-    if (plan_.for_volumes) deposit_.emplace(connect::KeeperSocketPath(plan_.process.state));
     // A caller that gave up on a new mount does not want it; but an upgraded one is in use.
     if (!started() && !upgrade) Stop();
     return Watch();
   }
 
  private:
+  // Pods are using it, so a daemon that cannot start is tried again, as after a crash.
+  Status CarryOn(Holdings kept) {
+    holdings_ = std::move(kept);
+    Listen();
+    PCACHE_TRY(Spawn(/*first=*/false));
+    return Watch();
+  }
+
   Status TakeSignals() {
     sigset_t signals = StopSignals();
     sigaddset(&signals, SIGCHLD);
@@ -259,6 +265,7 @@ class Supervisor {
   }
 
   void Listen() {
+    if (plan_.for_volumes) deposit_.emplace(connect::KeeperSocketPath(plan_.process.state));
     Result<UniqueFd> listener = rpc::ListenUnix(connect::SupervisorSocketPath(plan_.process.state));
     if (!listener)
       Warn("warning: this mount cannot be upgraded in place: {}", listener.error().message);

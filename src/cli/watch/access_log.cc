@@ -79,7 +79,7 @@ Result<uint64_t> ReadAccessLog(const std::string& path,
   std::string buffer(kMaxAccessLogLine, '\0');
   const auto next_line = [&] {
     file.getline(buffer.data(), std::ssize(buffer));
-    return Trim(buffer.c_str());
+    return Trim(std::string_view(buffer).substr(0, buffer.find('\0')));
   };
   uint64_t number = 1;
   try {

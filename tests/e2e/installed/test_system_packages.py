@@ -61,7 +61,8 @@ def test_the_units_commands_and_an_fstab_line_make_a_cluster(run_in, bucket):
     start() {
         local unit=/usr/lib/systemd/system/$1.service
         setpriv --reuid "$(sed -n 's/^User=//p' "$unit")" --regid pcache --clear-groups \
-            env HOME=/var/lib/pcache $(sed -n 's/^ExecStart=//p' "$unit") "${@:2}" >/tmp/$1.log 2>&1 &
+            env HOME=/var/lib/pcache $(sed -n 's/^ExecStart=//p' "$unit") "${@:2}" \
+            >/tmp/$1.log 2>&1 &
         timeout 30 sh -c "until grep -q Serving /tmp/$1.log; do sleep 0.1; done"
     }
     install -d -o pcache -m 700 /var/lib/pcache
@@ -71,7 +72,8 @@ def test_the_units_commands_and_an_fstab_line_make_a_cluster(run_in, bucket):
 
     mkdir /cluster /alone
     env | grep ^AWS_ >> /etc/pcache/environment
-    echo "pcache://127.0.0.1:$PORT/data /cluster pcache _netdev,secret_file=/var/lib/pcache/server/secret 0 0
+    secret=/var/lib/pcache/server/secret
+    echo "pcache://127.0.0.1:$PORT/data /cluster pcache _netdev,secret_file=$secret 0 0
     $BUCKET /alone pcache ro,nofail,endpoint=$ENDPOINT,cache-size=100M 0 0" > /etc/fstab
     env -i /usr/bin/mount -a
     env -i /usr/bin/mount -a

@@ -1,4 +1,4 @@
-"""pod_job.py NAME: the main job in a pod that has a version of that dataset at /images, and /out."""
+"""pod_job.py NAME: the main job in a pod with a version of that dataset at /images, and /out."""
 
 import hashlib
 import json

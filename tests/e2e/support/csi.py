@@ -114,7 +114,7 @@ def refused(code: str, text: str = ""):
     try:
         yield
     except grpc.RpcError as error:
-        assert (error.code().name, text in error.details()) == (code, True), error.details()  # noqa: PT017
+        assert (error.code().name, text in error.details()) == (code, True), error.details()
     else:
         raise AssertionError(f"it succeeded, and should have failed with {code}")
 

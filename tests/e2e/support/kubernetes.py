@@ -95,6 +95,7 @@ class ApiServer(Service):
             "token-auth-file": self.home / "tokens",
             "authorization-mode": "RBAC",
             "allow-privileged": "true",
+            "disable-admission-plugins": "ResourceQuota",  # No controller counts for it.
             "service-cluster-ip-range": "10.96.0.0/16",
             "service-account-issuer": "test",
             "service-account-key-file": self.home / "accounts.key",
@@ -144,8 +145,8 @@ class Node:
     def __init__(self, host: Host, root: Path, cleanup: contextlib.ExitStack) -> None:
         self.host = host
         self.root = root
-        for name in ("pods", "plugins_registry"):
-            (root / "var/lib/kubelet" / name).mkdir(parents=True)
+        for name in ("var/lib/kubelet/pods", "var/lib/kubelet/plugins_registry", "nvme"):
+            (root / name).mkdir(parents=True)
         subprocess.run(
             ["mount", "--bind", "--make-private", "--make-shared", root, root], check=True
         )
@@ -163,7 +164,7 @@ class Node:
 
 
 class Container(Service):
-    """One of a pod's, with the command, variables, user, volumes and probes that the API server holds."""
+    """With the command, variables, user, volumes and probes that the API server holds."""
 
     def __init__(self, pod: "Pod", spec: Mapping[str, Any]) -> None:
         name = f"{pod.name}-{spec['name']}"
@@ -179,7 +180,7 @@ class Container(Service):
 
         mounts = [
             [
-                self.pod.volume(each["name"]),
+                self.pod.volume(each["name"]) / each.get("subPath", ""),
                 each["mountPath"],
                 each.get("mountPropagation", "None"),
                 each.get("readOnly", False),
@@ -210,9 +211,8 @@ class Container(Service):
                     if connection.connect_ex((self.host.address, ports[probe["port"]])):
                         return False
                     connection.settimeout(30)
-                    connection.sendall(
-                        f"GET {probe['path']} HTTP/1.1\r\nHost: {self.host.address}\r\n\r\n".encode()
-                    )
+                    head = f"GET {probe['path']} HTTP/1.1\r\nHost: pod\r\n\r\n"
+                    connection.sendall(head.encode())
                     if not connection.recv(100).startswith(b"HTTP/1.1 200"):
                         return False
         return True

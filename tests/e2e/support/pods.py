@@ -26,7 +26,7 @@ with open(sys.argv[1], "wb", buffering=0) as file:
 def container_command(
     home: Path, binary: Path, mounts: Sequence[Sequence[object]], **spec: Any
 ) -> list[str]:
-    """Each of `mounts` is a source, a path and, optionally, a propagation and whether it is read-only."""
+    """A mount is a source, a path and, optionally, a propagation and whether it is read-only."""
     (home / "root").mkdir(parents=True, exist_ok=True)
     image = [[binary.parents[1], IMAGE, "None", True], *mounts]
     spec |= {"root": home / "root", "mounts": image}
@@ -47,7 +47,7 @@ def run_in_pod(
     *command: object,
     check: bool = True,
 ) -> subprocess.CompletedProcess:
-    """As a user who is not root, with no credential. `python` has PyTorch and pcache, and /programs the tests'."""
+    """Not as root, and with no credential. It has PyTorch, pcache, and the tests' /programs."""
     python = Path(torch_python()).parents[1]
     package = binary.parents[1] / "python/pcache"
     # A build's package may be links into the source tree.
@@ -70,7 +70,7 @@ def run_in_pod(
 
 @contextlib.contextmanager
 def writer_of(path: Path) -> Iterator[Callable[[bytes], None]]:
-    """Another process keeps it open. If this one did, starting the next daemon would wait for it."""
+    """Another process keeps it open. If this one did, it could not fork while the mount waits."""
     command = [sys.executable, "-I", "-S", "-c", _WRITE, path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
 

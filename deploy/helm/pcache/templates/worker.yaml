@@ -17,18 +17,31 @@ spec:
       {{- include "pcache.nodePod" . | nindent 6 }}
       serviceAccountName: {{ include "pcache.name" . }}-server
       initContainers:
-        # The kubelet makes these for root, and open to every user of the node.
+        # A disk that is not mounted yet must not pass for one that has lost what it held.
         - name: directories
           {{- include "pcache.image" . | nindent 10 }}
-          command: [sh, -ec, 'chmod 700 "$@"; shift; chown 7473:7473 "$@"', sh]
-          args: {{ concat (list $home (printf "%s/worker" $home)) $caches | toJson }}
+          command:
+            - sh
+            - -ec
+            - |
+              chmod 700 "$0" "$0/worker"
+              chown 7473:7473 "$0/worker"
+              for cache; do
+                if [ ! -d "$cache" ] && grep -sqxF "$cache" "$0/disks"; then
+                  echo "$cache is missing: mount its disk or, if that is lost, create it empty" >&2
+                  exit 1
+                fi
+                install -d -o 7473 -g 7473 -m 700 "$cache"
+              done
+              printf '%s\n' "$@" > "$0/disks"
+          args: {{ prepend $caches $home | toJson }}
           securityContext:
             runAsUser: 0
-            capabilities: { drop: [ALL], add: [CHOWN, FOWNER] }
+            capabilities: { drop: [ALL], add: [CHOWN, FOWNER, DAC_OVERRIDE] }
           volumeMounts:
             - { name: home, mountPath: {{ quote $home }} }
-            {{- range $i, $cache := $caches }}
-            - { name: disk-{{ $i }}, mountPath: {{ quote $cache }} }
+            {{- range $i, $disk := .Values.worker.disks }}
+            - { name: disk-{{ $i }}, mountPath: {{ quote $disk }} }
             {{- end }}
       containers:
         - name: worker
@@ -62,14 +75,26 @@ spec:
             # At the same path as on the node, since it tells clients where its socket is.
             - { name: state, mountPath: {{ printf "%s/worker" $home | quote }} }
             {{- range $i, $cache := $caches }}
-            - { name: disk-{{ $i }}, mountPath: {{ quote $cache }} }
+            - { name: disk-{{ $i }}, mountPath: {{ quote $cache }}, subPath: {{ base $cache | quote }} }
             {{- end }}
       volumes:
         - name: home
           hostPath: { path: {{ quote $home }}, type: DirectoryOrCreate }
         - name: state
           hostPath: { path: {{ printf "%s/worker" $home | quote }}, type: DirectoryOrCreate }
-        {{- range $i, $cache := $caches }}
+        {{- range $i, $disk := .Values.worker.disks }}
         - name: disk-{{ $i }}
-          hostPath: { path: {{ quote $cache }}, type: DirectoryOrCreate }
+          hostPath: { path: {{ quote $disk }}, type: Directory }
         {{- end }}
+{{- if hasPrefix "system-" .Values.nodes.priorityClassName }}
+---
+# Some clusters, such as GKE's, allow that class only in a namespace that has a quota for it.
+apiVersion: v1
+kind: ResourceQuota
+metadata: {{- include "pcache.metadata" (list . "nodes") | nindent 2 }}
+spec:
+  hard: { pods: "100000" }
+  scopeSelector:
+    matchExpressions:
+      - { scopeName: PriorityClass, operator: In, values: [{{ .Values.nodes.priorityClassName }}] }
+{{- end }}
