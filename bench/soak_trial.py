@@ -5,6 +5,7 @@ import mmap
 import os
 import random
 import statistics
+import sys
 import time
 import urllib.request
 import uuid
@@ -149,11 +150,14 @@ def soak(rig: Rig) -> Figures:
     life = seconds + 300
     urls = [f"s3://{BUCKET}/soak-{uuid.uuid4().hex[:8]}" for _ in range(2)]
     flags = ["--endpoint", rig.origin.endpoint, "--trash", "20s"]
-    with rig.cluster(workers=2) as cluster:
+    with rig.cluster(workers=0, masters=0) as cluster:
+        # Small enough to be full within the first quarter.
+        small = ["--cache-size", "256M", "--memory", "128M"]
+        cluster.start(workers=2, master_flags=small[2:], worker_flags=small)
         https = [f"127.0.0.1:{cluster.network.new_port()}" for _ in urls]
         cluster.link("/data", urls[0], *flags)
         shared = cluster.mount(cluster.workers[0], "/data", "--http", https[0], deadline=life)
-        flags += ["--http", https[1], "--cache-size", "256M", "--memory", "256M"]
+        flags += ["--http", https[1], *small]
         with closing(
             Mount(rig.binary, cluster.home / "one", urls[1], flags, os.environ, life)
         ) as one:
@@ -177,6 +181,9 @@ def soak(rig: Rig) -> Figures:
                 check_nothing_leaks(fs)
             wait_until(lambda: one.status()["cache"]["dirty_bytes"] == 0, "the cache to be clean")
             wait_until(lambda: cluster.total("dirty_bytes") == 0, "the workers to be clean")
+    for number in range(len(pids)):
+        series = [f"{sample[number][0]:.0f}/{sample[number][1]}" for sample in samples[::8]]
+        print(f"  process {number}, MB/descriptors: {' '.join(series)}", file=sys.stderr)
     for name, part in (("one", slice(1)), ("cluster", slice(1, None))):
         for field, what in enumerate(("memory", "descriptors")):
             totals = [sum(each[field] for each in sample[part]) for sample in samples]

@@ -147,5 +147,5 @@ def pauses(rig: Rig) -> Figures:
 
 WATCHING_TRIALS = {
     "watched-reads": ClusterTrial(cost_of_watching),
-    "crash-pause": ClusterTrial(pauses),
+    "crash-pause": ClusterTrial(pauses, once=True),
 }

@@ -76,7 +76,19 @@ std::unique_ptr<ClientConnection> Endpoint::TakeIdle() {
 
 void Endpoint::PutIdle(std::unique_ptr<ClientConnection> connection) {
   connection->Shrink();
-  connection->idle_since = Now();
+  const Instant now = connection->idle_since = Now();
+  Shelve(std::move(connection));
+  if (now - swept_at_.load(std::memory_order_relaxed) < kReuseLimit / 3) return;
+  // Calls take the first that they find, so the rest of a burst's would hold the server's threads
+  // for good.
+  swept_at_ = now;
+  for (std::atomic<ClientConnection*>& slot : idle_) {
+    std::unique_ptr<ClientConnection> idle(slot.exchange(nullptr));
+    if (idle && IsReusable(*idle) && now - idle->idle_since < kReuseLimit) Shelve(std::move(idle));
+  }
+}
+
+void Endpoint::Shelve(std::unique_ptr<ClientConnection> connection) {
   for (std::atomic<ClientConnection*>& slot : idle_) {
     ClientConnection* empty = nullptr;
     if (slot.compare_exchange_strong(empty, connection.get())) {

@@ -46,6 +46,7 @@ class Endpoint {
  private:
   [[nodiscard]] Duration Rest() const;
   void CloseIdle();
+  void Shelve(std::unique_ptr<ClientConnection> connection);
 
   const std::string address_;
   const std::optional<DialOptions> options_;
@@ -53,6 +54,7 @@ class Endpoint {
   std::atomic<uint64_t> arrivals_ = 0;
   std::atomic<int> failures_ = 0;  // In a row.
   std::atomic<Instant> rest_until_;
+  std::atomic<Instant> swept_at_ = Now();
 };
 
 }  // namespace pcache::rpc

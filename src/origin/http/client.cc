@@ -22,6 +22,8 @@ constexpr CurlLong kTransferBufferBytes = 256 * kKiB;
 constexpr size_t kMaxBufferedBodyBytes = 16 * kMiB;
 constexpr size_t kMaxHeaders = 1000;
 constexpr size_t kMaxIdleConnections = 128;
+// Each keeps its buffers, so those of one burst are not kept for good.
+constexpr Duration kLongestIdling = 10s;
 constexpr int kPollMs = kCancelPollInterval / 1ms;
 
 using HeaderList = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
@@ -235,15 +237,20 @@ Client::~Client() = default;
 
 Result<Response> Client::Send(const Request& request) {
   std::unique_ptr<Connection> connection;
+  std::vector<std::unique_ptr<Connection>> expired;
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-    connection = std::move(idle_.back());
+    connection = std::move(idle_.back().second);
     idle_.pop_back();
+    for (; !idle_.empty() && Now() - idle_.front().first > kLongestIdling; idle_.pop_front()) {
+      expired.push_back(std::move(idle_.front().second));
+    }
   }
+  expired.clear();
   if (!connection) connection = std::make_unique<Connection>();
   Result<Response> response = connection->Send(request, ca_bundle_);
 
   const std::scoped_lock lock(mutex_);
-  if (idle_.size() < kMaxIdleConnections) idle_.push_back(std::move(connection));
+  if (idle_.size() < kMaxIdleConnections) idle_.emplace_back(Now(), std::move(connection));
   return response;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -108,8 +109,8 @@ class Client {
   class Connection;
 
   const std::string ca_bundle_;
-  std::mutex mutex_;  // Guards idle_.
-  std::vector<std::unique_ptr<Connection>> idle_;
+  std::mutex mutex_;                                                  // Guards idle_.
+  std::deque<std::pair<Instant, std::unique_ptr<Connection>>> idle_;  // Longest idle first.
 };
 
 }  // namespace pcache::origin::http
