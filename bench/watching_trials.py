@@ -69,8 +69,9 @@ def writing(path: Path) -> float:
 def cost_of_watching(rig: Rig) -> Figures:
     small = rig.data.small
     origin, names = rig.local_copy(small), workloads.shuffled(small.names, 0)[:500]
-    address = f"127.0.0.1:{Loopback().new_port()}"
     with ExitStack() as cleanup:
+        loopback = cleanup.enter_context(closing(Loopback()))
+        address = f"{loopback.switch.address}:{loopback.new_port()}"
 
         def mount(binary: Path | str, *flags: str) -> Path:
             home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=rig.work)))
