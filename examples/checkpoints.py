@@ -64,10 +64,8 @@ def train(rank: int, rendezvous: str, directory: Path, latest: str, steps: int) 
     dist.destroy_process_group()
 
 
-def pcache(*words: object) -> str:
-    """What the command prints, or nothing if it fails."""
-    done = subprocess.run(["pcache", *map(str, words)], capture_output=True, text=True)
-    return done.stdout.strip()
+def pcache(*words: object) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(["pcache", *map(str, words)], capture_output=True, text=True)
 
 
 def main() -> None:
@@ -79,9 +77,10 @@ def main() -> None:
     args = parser.parse_args()
 
     args.directory.mkdir(parents=True, exist_ok=True)
-    if not pcache("checkpoint", "keep", args.directory, "--last", 2, "--persist-every", 20):
-        parser.error(f"{args.directory} is not inside a PCache mount")
-    latest = pcache("checkpoint", "latest", args.directory)
+    rule = pcache("checkpoint", "keep", args.directory, "--last", 2, "--persist-every", 20)
+    if rule.returncode != 0:
+        raise SystemExit(rule.stderr.strip())
+    latest = pcache("checkpoint", "latest", args.directory).stdout.strip()
     print(f"resuming from {latest}" if latest else "starting afresh", flush=True)
 
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
