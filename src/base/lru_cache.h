@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <list>
 #include <unordered_map>
@@ -40,9 +41,24 @@ class LruCache {
     items_.erase(item);
   }
 
+  // Looks at the next few items, and erases those for which `is_dead(key, value)`. A call for each
+  // Put keeps the memory in step with what is alive, however large the capacity.
+  template <typename IsDead>
+  void Sweep(const IsDead& is_dead) {
+    for (int step = 0; step < kBucketsInSweep; ++step) {
+      const size_t bucket = swept_++ % index_.bucket_count();
+      const auto dead = std::find_if(index_.begin(bucket), index_.end(bucket), [&](const auto& at) {
+        return is_dead(at.first, at.second->value);
+      });
+      if (dead != index_.end(bucket)) Erase(dead->second->key);
+    }
+  }
+
   [[nodiscard]] uint64_t cost() const { return cost_; }
 
  private:
+  static constexpr int kBucketsInSweep = 4;
+
   struct Item {
     Key key;
     Value value;
@@ -51,6 +67,7 @@ class LruCache {
 
   uint64_t capacity_;
   uint64_t cost_ = 0;
+  size_t swept_ = 0;
   std::list<Item> items_;  // Most recently used first.
   std::unordered_map<Key, typename std::list<Item>::iterator, Hash> index_;
 };

@@ -4,23 +4,26 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/result.h"
 
 namespace pcache {
 
-// Runs tasks in order on threads that start as they are needed. Thread-safe.
+// Runs tasks in order on threads that start as they are needed, and end when they are not.
+// Thread-safe.
 // Destruction drops the queued tasks, cancels the running ones (see CancelScope) and waits for
 // them.
 class ThreadPool {
  public:
   using Task = std::move_only_function<void()>;
 
-  ThreadPool(std::string name, size_t max_threads, size_t max_queued);
+  ThreadPool(std::string name, size_t max_threads, size_t max_queued, Duration idle_limit = 10s);
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
@@ -35,19 +38,30 @@ class ThreadPool {
   [[nodiscard]] Status Drain();
 
  private:
+  struct Runner {
+    std::thread thread;
+    std::condition_variable called;
+  };
+  using Runners = std::list<Runner>;
+
   void Enqueue(Task task);
-  void Work();
+  void Work(Runners::iterator self);
+  // False if the thread is to end.
+  [[nodiscard]] bool AwaitTask(std::unique_lock<std::mutex>& lock, Runner& self);
 
   const std::string name_;
   const size_t max_threads_;
   const size_t max_queued_;
+  const Duration idle_limit_;
   std::atomic<bool> stopping_ = false;
 
   std::mutex mutex_;  // Guards everything below.
-  std::condition_variable has_work_;
   std::condition_variable has_room_;
   std::deque<Task> queue_;
-  std::vector<std::thread> threads_;
+  Runners runners_;
+  // The last is called first, so that those which a burst left behind reach their limit.
+  std::vector<Runner*> idle_;
+  std::thread ended_;  // For the next that ends to join.
   size_t running_ = 0;
 };
 

@@ -29,10 +29,21 @@ bool MetadataCache::IsCurrent(Ino ino, Ino parent, Revision revision) const {
          revision >= changed_[SlotOf(pb::Change::LISTING, parent)];
 }
 
+bool MetadataCache::IsUsable(const Snapshot& node, Instant now) const {
+  return IsCurrent(node->ino(), node->parent(), node->revision) && now < node->expires;
+}
+
+bool MetadataCache::IsUsable(std::string_view key, const NameItem& item, Instant now) const {
+  const Ino directory = FromBigEndian(key);
+  const std::string_view name = key.substr(sizeof(Ino));
+  return item.revision >= everything_changed_ && now < item.expires &&
+         item.revision >= changed_[SlotOf(pb::Change::ENTRY, directory, name)] &&
+         item.revision >= changed_[SlotOf(pb::Change::LISTING, directory)];
+}
+
 Snapshot MetadataCache::FindNodeLocked(Ino ino) {
   const Snapshot* node = nodes_.Find(ino);
-  if (node == nullptr || !IsCurrent(ino, (*node)->parent(), (*node)->revision)) return nullptr;
-  return Now() < (*node)->expires ? *node : nullptr;
+  return node != nullptr && IsUsable(*node, Now()) ? *node : nullptr;
 }
 
 Snapshot MetadataCache::FindNode(Ino ino) {
@@ -41,19 +52,17 @@ Snapshot MetadataCache::FindNode(Ino ino) {
 }
 
 Snapshot MetadataCache::FindName(Ino directory, std::string_view name) {
-  const Revision changed = std::max({everything_changed_.load(),
-                                     changed_[SlotOf(pb::Change::ENTRY, directory, name)].load(),
-                                     changed_[SlotOf(pb::Change::LISTING, directory)].load()});
   const std::string key = NameKey(directory, name);
   const std::scoped_lock lock(mutex_);
   const NameItem* item = names_.Find(key);
-  if (item == nullptr || item->revision < changed || Now() >= item->expires) return nullptr;
+  if (item == nullptr || !IsUsable(key, *item, Now())) return nullptr;
   return FindNodeLocked(item->ino);
 }
 
 void MetadataCache::Remember(const Snapshot& node) {
   const uint64_t cost = kNodeOverheadBytes + (3 * node->inode.ByteSizeLong());
   const std::scoped_lock lock(mutex_);
+  nodes_.Sweep([this, now = Now()](Ino, const Snapshot& each) { return !IsUsable(each, now); });
   nodes_.Put(node->ino(), node, cost);
 }
 
@@ -61,6 +70,9 @@ void MetadataCache::Remember(Ino directory, std::string_view name, const Snapsho
   Remember(node);
   const std::string key = NameKey(directory, name);
   const std::scoped_lock lock(mutex_);
+  names_.Sweep([this, now = Now()](std::string_view each, const NameItem& item) {
+    return !IsUsable(each, item, now);
+  });
   names_.Put(key, {node->ino(), node->revision, node->expires},
              kNameOverheadBytes + (2 * key.size()));
 }

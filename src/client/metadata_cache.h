@@ -14,7 +14,7 @@ namespace pcache::client {
 // A change removes nothing. It raises a revision in a fixed table, indexed by a hash of what
 // changed, and an item is used only if it is no older. So a reply that was overtaken by a change on
 // its way here is ignored like any other old item, and a new listing outdates a million names in
-// one step.
+// one step. Old items are swept out as new ones come.
 class MetadataCache {
  public:
   explicit MetadataCache(uint64_t memory_bytes);
@@ -39,6 +39,8 @@ class MetadataCache {
   };
 
   [[nodiscard]] size_t SlotOf(pb::Change::Kind kind, Ino ino, std::string_view name = {}) const;
+  [[nodiscard]] bool IsUsable(const Snapshot& node, Instant now) const;
+  [[nodiscard]] bool IsUsable(std::string_view key, const NameItem& item, Instant now) const;
   [[nodiscard]] Snapshot FindNodeLocked(Ino ino);
 
   std::vector<std::atomic<Revision>> changed_;

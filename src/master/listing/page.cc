@@ -166,13 +166,17 @@ uint64_t Page::memory_bytes() const {
 }
 
 Result<std::shared_ptr<const Page>> PageCache::Open(const store::Record& record) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto* page = pages_.Find(record.key)) return *page;
+  static constexpr Duration kIdleLimit = 1min;
+  const Instant now = Now();
+  if (const std::scoped_lock lock(mutex_); Kept* kept = pages_.Find(record.key)) {
+    kept->used_at = now;
+    return kept->page;
   }
   std::shared_ptr<const Page> page = PCACHE_TRY(Page::Decode(record.value));
   const std::scoped_lock lock(mutex_);
-  return pages_.Put(record.key, page, page->memory_bytes());
+  pages_.Sweep(
+      [now](const std::string&, const Kept& kept) { return now - kept.used_at > kIdleLimit; });
+  return pages_.Put(record.key, {page, now}, page->memory_bytes()).page;
 }
 
 }  // namespace pcache::master

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/ids.h"
 #include "base/lru_cache.h"
 #include "base/result.h"
@@ -72,8 +73,8 @@ class Page {
   pb::ListingPage columns_;
 };
 
-// Decoded pages. The value under a page's key never changes, so nothing here goes stale.
-// Thread-safe.
+// Decoded pages. The value under a page's key never changes, so nothing here goes stale. Those that
+// lie unused make way, since most are of listings that have been replaced. Thread-safe.
 class PageCache {
  public:
   explicit PageCache(uint64_t memory_bytes) : pages_(memory_bytes) {}
@@ -81,8 +82,13 @@ class PageCache {
   [[nodiscard]] Result<std::shared_ptr<const Page>> Open(const store::Record& record);
 
  private:
+  struct Kept {
+    std::shared_ptr<const Page> page;
+    Instant used_at;
+  };
+
   std::mutex mutex_;
-  LruCache<std::string, std::shared_ptr<const Page>> pages_;
+  LruCache<std::string, Kept> pages_;
 };
 
 }  // namespace pcache::master

@@ -45,6 +45,26 @@ TEST(ThreadPool, RunsTasksSideBySide) {
   EXPECT_EQ(finished, 4);
 }
 
+TEST(ThreadPool, ThreadsThatABurstLeftEndWhileATrickleGoesOn) {
+  static std::atomic<int> alive = 0;
+  struct Counted {
+    Counted() { ++alive; }
+    ~Counted() { --alive; }
+  };
+  ThreadPool pool("test", 8, 8, 50ms);
+  for (int burst = 0; burst < 2; ++burst) {
+    std::latch all_running(8);
+    for (int i = 0; i < 8; ++i) {
+      Must(pool.Submit([&] {
+        thread_local const Counted kCounted;
+        all_running.arrive_and_wait();
+      }));
+    }
+    Must(pool.Drain());
+    EXPECT_TRUE(Eventually([&] { return pool.Submit([] {}) && pool.Drain() && alive <= 1; }));
+  }
+}
+
 TEST(ThreadPool, IsBoundedAndCancelsItsWorkWhenDestroyed) {
   std::atomic<bool> started = false;
   bool interrupted = false;

@@ -67,5 +67,16 @@ TEST(LruCache, ForgetsTheLeastRecentlyUsedByCost) {
   EXPECT_EQ(cache.cost(), 99);
 }
 
+TEST(LruCache, SweepingKeepsItNearTheSizeOfWhatIsAlive) {
+  LruCache<uint64_t, int> cache(1'000'000);
+  for (int step = 0; step < 20'000; ++step) {
+    cache.Sweep([step](uint64_t, int born) { return born >= 10 && born < step - 100; });
+    cache.Put(Hash64(std::to_string(step)), step);
+  }
+  EXPECT_LT(cache.cost(), 300);
+  for (const int alive : {0, 9, 19'900})
+    EXPECT_NE(cache.Find(Hash64(std::to_string(alive))), nullptr);
+}
+
 }  // namespace
 }  // namespace pcache
