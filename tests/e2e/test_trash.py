@@ -200,3 +200,17 @@ def test_a_file_that_is_deleted_and_restored_during_its_upload_is_whole(mount, b
     fs.persist()
     fs.run("evict", fs)
     assert read_afresh(fs / "file") == bucket.get("file") == content(MIB) + b"more"
+
+
+def test_pcaches_own_directories_stay_out_and_a_dropped_trash_is_announced(mount):
+    fs = mount("--trash", "1h")
+    for name in ("mine", ".pcache-saving-0123456789abcdef"):
+        (fs / name).mkdir()
+        (fs / name).rmdir()
+    listed = fs.run("trash", "ls", fs).stdout
+    assert "mine" in listed
+    assert ".pcache-saving" not in listed
+
+    fs.umount()
+    fs.flags = fs.flags[:-2]
+    assert "the last mount had --trash" in fs.run(*fs.command()).stderr

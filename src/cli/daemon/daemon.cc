@@ -31,6 +31,20 @@ bool SameOrigin(const pb::Link& a, const pb::Link& b) {
   return a.url() == b.url() && a.endpoint() == b.endpoint();
 }
 
+// Flags are not remembered, and the loss of these would not show until it was too late.
+std::vector<std::string> SafeguardsDropped(const pb::Link& before, const pb::Link& now) {
+  std::vector<std::string> warnings;
+  const auto note = [&](std::string_view flag, bool was_on, bool is_on) {
+    if (!was_on || is_on) return;
+    warnings.push_back(
+        fmt::format("warning: the last mount had --{}, and this one does not", flag));
+  };
+  note("trash", before.trash_ns() > 0, now.trash_ns() > 0);
+  note("write-through", before.write_through(), now.write_through());
+  note("read-only", before.read_only(), now.read_only());
+  return warnings;
+}
+
 class Daemon final : public Service {
  public:
   Daemon(MountPlan plan, const Heritage& heritage) : plan_(std::move(plan)), heritage_(heritage) {}
@@ -67,6 +81,7 @@ Status Daemon::Start(StateDirectory& state) {
     return Fail(Code::kInvalid, "state directory {} belongs to {}; choose another --state for {}",
                 state.path(), previous->link().url(), plan_.node.link().url());
   }
+  if (previous) warnings_ = SafeguardsDropped(previous->link(), plan_.node.link());
   if (previous && plan_.node.cache_directories().empty()) {
     *plan_.node.mutable_cache_directories() = previous->cache_directories();
   }

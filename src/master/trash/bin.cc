@@ -4,8 +4,10 @@
 
 #include <charconv>
 
+#include "base/checkpoint_names.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/upload_names.h"
 #include "master/keys.h"
 #include "master/ops/names.h"
 #include "master/persist/holds.h"
@@ -103,7 +105,9 @@ Result<bool> IsWorthKeeping(Tree& tree, const std::string& key) {
 }
 
 Status RemoveToTrash(Tree& tree, const pb::Inode& directory, Child& child, bool overwritten) {
-  if (tree.link().trash_ns() <= 0) return RemoveName(tree, directory, child);
+  const bool scaffolding =
+      IsDirectory(child.inode) && (IsStagingName(child.name) || IsUploadName(child.name));
+  if (tree.link().trash_ns() <= 0 || scaffolding) return RemoveName(tree, directory, child);
   const std::string key = PCACHE_TRY(tree.PrefixOf(directory)) + child.name;
   const bool kept = PCACHE_TRY(IsWorthKeeping(tree, key));
   PCACHE_TRY(RemoveName(tree, directory, child));
