@@ -23,6 +23,7 @@ from bench.checkpoint_trials import CHECKPOINT_TRIALS
 from bench.cluster_trials import CLUSTER_TRIALS, Rig
 from bench.data import FULL, GIB, QUICK, Data
 from bench.dataset_trials import DATASET_TRIALS
+from bench.disk_trials import DISK_TRIALS
 from bench.gateway_trials import GATEWAY_TRIALS
 from bench.java_trials import JAVA_TRIALS
 from bench.manifest_trials import MANIFEST_TRIALS
@@ -33,6 +34,7 @@ from bench.rows import (
     CLUSTER,
     CLUSTER_ROWS,
     DATASETS,
+    DISKS,
     GATEWAY,
     JAVA,
     MANIFESTS,
@@ -73,6 +75,7 @@ PLACES = {
     "table": ONE_NODE,
     "datasets": DATASETS,
     "manifests": MANIFESTS,
+    "disks": DISKS,
     "training": TRAINING,
     "checkpoints": CHECKPOINTS,
     "serving": SERVING,
@@ -97,9 +100,10 @@ RUNS = {
     "watching": WATCHING,
     "soak": SOAK,
     "volumes": VOLUMES,
+    "disks": DISKS,
 }
 ON_A_CLUSTER = CLUSTER_TRIALS | SERVING_TRIALS | GATEWAY_TRIALS | JAVA_TRIALS | SYNC_TRIALS
-ON_A_CLUSTER |= WATCHING_TRIALS | SOAK_TRIALS | VOLUME_TRIALS
+ON_A_CLUSTER |= WATCHING_TRIALS | SOAK_TRIALS | VOLUME_TRIALS | DISK_TRIALS
 # The program that each of those runs is compared with, and the command that gives its version.
 COMPARED_WITH = {
     "cluster": ("etcd", "etcdctl", "version"),
@@ -109,6 +113,7 @@ COMPARED_WITH = {
     "sync": ("rclone", "rclone", "--version"),
     "watching": ("Python", "python", "--version"),
     "volumes": ("Python", "python", "--version"),
+    "disks": ("fio", "fio", "--version"),
     "soak": ("MinIO", "minio", "--version"),
 }
 
@@ -121,6 +126,7 @@ def parse_arguments() -> argparse.Namespace:
     instead("--datasets", action="store_true", help="measure the dataset and MLPerf-shaped rows")
     instead("--checkpoints", action="store_true", help="measure distributed checkpoints")
     instead("--cluster", action="store_true", help="measure a cluster's rows")
+    instead("--disks", action="store_true", help="measure a cache that is larger than memory")
     instead("--serving", action="store_true", help="measure subscribers and the KV cache")
     instead("--gateway", action="store_true", help="measure the S3 gateway")
     instead("--java", action="store_true", help="measure the Java SDK")

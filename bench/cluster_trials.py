@@ -21,6 +21,7 @@ from bench.rows import (
     LINK_BYTES_PER_SECOND,
     LOOPBACK,
     MODEL_READERS,
+    ONE_DISK,
     OWN_COMMITS,
     TWO_ON_EXT4,
     WORKER_COUNTS,
@@ -29,6 +30,7 @@ from bench.systems import PCACHE
 from bench.trials import GB, MB
 from tests.e2e.support.cluster import Cluster, Server
 from tests.e2e.support.data import write_synced
+from tests.e2e.support.graysort import RECORD_BYTES, GraySort
 from tests.e2e.support.netns import Host, Namespaces, namespace_obstacle
 
 # A row, who the figure is of, and the figure.
@@ -43,6 +45,8 @@ WRITERS_A_WORKER = 4
 TINY_FILE_BYTES = 100
 PERSIST_SECONDS = 3600
 FAILOVER_SECONDS = 4
+SORT_NODES = 3
+SORT_PARTS = 12
 
 
 @dataclass(frozen=True)
@@ -185,11 +189,11 @@ def two_copies(rig: Rig) -> Figures:
     with tempfile.TemporaryDirectory(dir=rig.work) as local:
         os.sync()
         stalls = [workloads.checkpoint(Path(local, f"{copy}.bin"), original) for copy in (1, 2)]
-        yield "two-copies", TWO_ON_EXT4, sum(stalls)
+        yield "two-copies", TWO_ON_EXT4, sum(stall.seconds for stall in stalls)
     with rig.cluster(workers=2, namespaces=True) as cluster:
         link_new_directory(cluster, "--copies", 2)
         here, there = (cluster.mount(worker, "/new") for worker in cluster.workers)
-        seconds = workloads.checkpoint(here / LARGE_NAME, original)
+        seconds = workloads.checkpoint(here / LARGE_NAME, original).seconds
         workloads.verify(there / LARGE_NAME, original)
         yield "two-copies", PCACHE, seconds
 
@@ -263,6 +267,18 @@ def master_lost(fate: str, rig: Rig) -> Figures:
         yield f"master-{fate}", PCACHE, longest
 
 
+def shuffle_and_sort(rig: Rig) -> Figures:
+    def rate(views: Sequence[Path]) -> float:
+        job = GraySort(views, SORT_PARTS, rig.data.large.file_bytes // SORT_PARTS // RECORD_BYTES)
+        return job.total_bytes / job.run() / MB
+
+    with tempfile.TemporaryDirectory(dir=rig.work) as local:
+        yield "sort", ONE_DISK, rate([Path(local)] * SORT_NODES)
+    with rig.cluster(workers=SORT_NODES, namespaces=True) as cluster:
+        link_new_directory(cluster, "--copies", 2, "--upload-delay", "10m")
+        yield "sort", PCACHE, rate([cluster.mount(each, "/new").path for each in cluster.workers])
+
+
 def compacted_bytes(cluster: Cluster) -> int:
     """The size of etcd's file without history or free pages."""
     assert cluster.etcd
@@ -311,6 +327,7 @@ CLUSTER_TRIALS = {
     "two-copies": ClusterTrial(two_copies),
     **{f"reads-{n}": ClusterTrial(partial(scaled_reads, n)) for n in WORKER_COUNTS},
     **{f"writes-{n}": ClusterTrial(partial(scaled_writes, n)) for n in WORKER_COUNTS},
+    "sort": ClusterTrial(shuffle_and_sort),
     "creates": ClusterTrial(creates),
     **{f"master-{f}": ClusterTrial(partial(master_lost, f)) for f in ("kill", "pause", "stop")},
     "million-files": ClusterTrial(million_files, once=True),

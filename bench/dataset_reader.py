@@ -3,9 +3,12 @@
 Usage: python -m bench.dataset_reader files DIRECTORY ORIGINAL SECONDS
        python -m bench.dataset_reader batches MOUNT DATASET ORIGINAL SECONDS
        python -m bench.dataset_reader open MOUNT DATASET FILES
+       python -m bench.dataset_reader stream DIRECTORY ORIGINAL
+       python -m bench.dataset_reader shuffle MOUNT DATASET PROCESSES SECONDS
 """
 
 import json
+import multiprocessing
 import random
 import sys
 from pathlib import Path
@@ -69,6 +72,31 @@ def opening(mount: Path, reference: str, count: int) -> dict[str, float]:
     return {"ms": seconds * 1e3}
 
 
+def stream(directory: Path, original: Path) -> dict[str, float]:
+    """Every file in turn, on one thread."""
+    passes = [
+        workloads.read_large(directory / path.name, path) for path in sorted(original.iterdir())
+    ]
+    return {"rate": sum(each.done for each in passes) / sum(each.seconds for each in passes)}
+
+
+def shuffle(mount: Path, reference: str, seconds: float) -> float:
+    """Files a second, of a dataset in which each ends with its own path."""
+    import pcache
+
+    with pcache.Dataset(reference, cluster=mount) as dataset:
+        order, ends = random.sample(range(len(dataset)), len(dataset)), list[bytes]()
+        start = perf_counter()
+        while len(ends) < len(order) and perf_counter() - start < seconds:
+            batch = dataset.read_batch(order[len(ends) : len(ends) + BATCH_FILES])
+            ends += [content[-SAMPLE_BYTES:] for content in batch]
+        rate = len(ends) / (perf_counter() - start)
+        for index, end in zip(order, ends, strict=False):
+            if not end.endswith(dataset.path(index).encode()):
+                raise WrongBytesError(dataset.path(index))
+    return rate
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["files", directory, original, seconds]:
@@ -77,5 +105,11 @@ if __name__ == "__main__":
             print(json.dumps(batches(Path(mount), reference, Path(original), float(seconds))))
         case ["open", mount, reference, count]:
             print(json.dumps(opening(Path(mount), reference, int(count))))
+        case ["stream", directory, original]:
+            print(json.dumps(stream(Path(directory), Path(original))))
+        case ["shuffle", mount, reference, processes, seconds]:
+            with multiprocessing.get_context("fork").Pool(int(processes)) as pool:
+                work = [(Path(mount), reference, float(seconds))] * int(processes)
+                print(json.dumps({"rate": sum(pool.starmap(shuffle, work, chunksize=1))}))
         case _:
             sys.exit(__doc__)

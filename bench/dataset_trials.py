@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -32,7 +32,7 @@ def mount_folded(system: System, part: Part) -> Iterator[Mount]:
         yield mount
 
 
-def run_reader(*arguments: object, launcher: tuple[str, ...] = ()) -> dict[str, float]:
+def run_reader(*arguments: object, launcher: Sequence[str] = ()) -> dict[str, float]:
     command = [*launcher, sys.executable, "-P", "-m", "bench.dataset_reader", *map(str, arguments)]
     path = {"PYTHONPATH": os.pathsep.join(sys.path)}
     return dict(json.loads(subprocess.check_output(command, env=os.environ | path)))

@@ -1,6 +1,7 @@
 """Results as Markdown tables, and their place in the documentation."""
 
 import re
+from math import isfinite
 from pathlib import Path
 
 from bench.results import LABELS, Results, verdict
@@ -42,6 +43,8 @@ def bounds_of(row: Row, goal: Goal) -> list[str]:
 
 
 def outcome(row: Row, goal: Goal, ratio: float | None) -> str:
+    if goal.must is None and goal.aim is None:
+        return f"{figure(ratio)}×" if ratio is not None and isfinite(ratio) else ""
     return "" if ratio is None else f"{figure(ratio)}×, {verdict(row, goal, ratio)}"
 
 

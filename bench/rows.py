@@ -88,6 +88,16 @@ ONE_NODE = [
     Row("store-written", "Store per folded file, written", "bytes", STORE_GOALS, True),
     Row("idle-memory", "Memory when idle", "MB", (Goal("100 MB", 1, figure=100),), True),
     Row("busy-memory", "Peak memory when busy", "MB", (WITHIN_MEMORY,), True),
+    *(
+        Row(f"{work}-cpu", f"CPU for {title}", unit, (), True)
+        for work, title, unit in [
+            ("warm-read", "a warm read", "s a GB"),
+            ("cold-read", "a cold read", "s a GB"),
+            ("checkpoint", "a checkpoint's stall", "s a GB"),
+            ("warm-small", "warm 16 KiB files", "µs a file"),
+            ("cold-small", "cold 16 KiB files", "µs a file"),
+        ]
+    ),
 ]
 
 DATASETS = [
@@ -164,6 +174,7 @@ LOOPBACK = "loopback TCP"
 TWO_ON_EXT4 = "two such files on ext4"
 LINEAR = "plain TCP on one link, times the workers"
 OWN_COMMITS = "etcd's own unbatched commits"
+ONE_DISK = "the same on ext4, with one copy"
 MODEL_READERS = 4
 WORKER_COUNTS = (2, 4, 8)
 LINK_BYTES_PER_SECOND = 50_000_000
@@ -195,6 +206,7 @@ CLUSTER = [
         for work in ("reads", "writes")
         for n in WORKER_COUNTS
     ),
+    Row("sort", "Shuffle and sort of 1 GiB on 3 workers", "MB/s", (Goal(ONE_DISK, None),)),
     Row("creates", f"Creates on etcd, {CLIENTS} clients", "files/s", (Goal(OWN_COMMITS, 1, 5),)),
     *(
         Row(f"master-{fate}", f"Longest pause when a master is {title}", "s", (goal,), True)
@@ -293,9 +305,25 @@ SOAK = [
     for what, unit in (("memory", "MB"), ("descriptors", "open"))
 ]
 
+FIO = "fio"
+PLAIN_READS = "plain reads of ext4"
+
+DISKS = [
+    Row("disk-large", "Large reads from the disk", "GB/s", (Goal(FIO, 0.85),)),
+    Row(
+        "disk-spares",
+        "The job's own file still in memory after them",
+        "%",
+        (Goal(PLAIN_READS, None),),
+    ),
+    Row("disk-batches", "Batched 16 KiB reads from the disk", "files/s", (Goal(FIO, 0.85),)),
+    Row("disk-threads", "The same with io_uring forbidden", "files/s", (Goal(FIO, None),)),
+]
+
 CLUSTER_ROWS = {
     row.name: row
-    for row in [*CLUSTER, MILLION, *SERVING, *GATEWAY, *JAVA, *SYNC, *WATCHING, *SOAK, *VOLUMES]
+    for rows in (CLUSTER, [MILLION], SERVING, GATEWAY, JAVA, SYNC, WATCHING, SOAK, VOLUMES, DISKS)
+    for row in rows
 }
 ROWS = {
     row.name: row for row in [*ONE_NODE, *DATASETS, *MANIFESTS, *TRAINING, *CHECKPOINTS]

@@ -14,13 +14,14 @@ from pathlib import Path
 from bench import workloads
 from bench.data import LARGE_NAME, MIB, Data, Part
 from bench.rows import CACHE_SHARE, MEMORY_BYTES
-from bench.systems import EXT4, NEVER_COLD, PCACHE, Mount, PCache, System
+from bench.systems import EXT4, NEVER_COLD, PCACHE, SEAWEEDFS, Mount, PCache, System
 from bench.workloads import READERS, shuffled, typical
 
 # A row and its figure; and the way in, if the trial chose the best of several.
 Figures = Iterator[tuple[str, float] | tuple[str, float, str]]
 GB = 1e9
 MB = 1e6
+MICROSECONDS = 1e6
 
 
 def prepare(system: System, data: Data, part: Part) -> Path:
@@ -28,6 +29,29 @@ def prepare(system: System, data: Data, part: Part) -> Path:
     system.origin.publish(part, data.root)
     os.sync()  # An earlier trial's writes must not be charged to this one.
     return data.root / part.prefix
+
+
+class CpuMeter:
+    """The processor time of a reader and of its mount's daemon, for each unit of some work."""
+
+    def __init__(self, mount: Mount) -> None:
+        self._clock = None if mount.pid is None else ~mount.pid << 3 | 2  # clock_getcpuclockid
+        self._seconds = 0.0
+        self._done = 0
+
+    def _daemon_seconds(self) -> float:
+        return 0 if self._clock is None else time.clock_gettime(self._clock)
+
+    def run(self, work: Callable[[], workloads.Progress]) -> workloads.Progress:
+        before = self._daemon_seconds()
+        progress = work()
+        self._seconds += progress.cpu_seconds + self._daemon_seconds() - before
+        self._done += progress.done
+        return progress
+
+    def figure(self, system: System, row: str, scale: float) -> Figures:
+        if system.name != SEAWEEDFS:  # Much of its work is its server's.
+            yield f"{row}-cpu", scale * self._seconds / self._done
 
 
 def new_folder(system: System) -> str:
@@ -40,20 +64,23 @@ def large_file(system: System, data: Data) -> Figures:
     original = prepare(system, data, data.large) / LARGE_NAME
     with system.mount(data.large.prefix) as mount:
         path = mount.path / LARGE_NAME
+        cold_cpu, warm_cpu = CpuMeter(mount), CpuMeter(mount)
 
         def warm(read: Callable[[Path, Path], workloads.Progress]) -> float:
             if system.name != EXT4:
                 workloads.drop_pages(path)
-            return read(path, original).rate / GB
+            return warm_cpu.run(partial(read, path, original)).rate / GB
 
         workloads.touch_free_memory(3 * data.large.file_bytes)
-        cold = workloads.read_large(path, original)
+        cold = cold_cpu.run(partial(workloads.read_large, path, original))
         workloads.verify(path, original)
         os.sync()
         if system.name not in NEVER_COLD:
             yield "cold-read", cold.rate / GB
+            yield from cold_cpu.figure(system, "cold-read", GB)
         seconds = data.sizes.cap_seconds / 5
         yield "warm-read", typical(partial(warm, workloads.read_large), seconds)
+        yield from warm_cpu.figure(system, "warm-read", GB)
         yield "warm-map", typical(partial(warm, workloads.load_mapped), seconds)
 
 
@@ -84,22 +111,38 @@ def small_files(system: System, data: Data) -> Figures:
     original = prepare(system, data, data.small)
     cap = data.sizes.cap_seconds
     with system.mount(data.small.prefix) as mount:
-        read = partial(workloads.read_files, mount.path, original)
+        cold_cpu, warm_cpu = CpuMeter(mount), CpuMeter(mount)
+        cached = data.small.names
+
+        def read(seed: int, readers: int, seconds: float) -> workloads.Progress:
+            nonlocal cached
+            order = shuffled(cached, seed)
+            progress, reached = workloads.read_files(mount.path, original, order, readers, seconds)
+            cached = reached if readers > 1 else cached
+            return progress
+
         # Prefetching is slow at first and fast at the end, so only the whole job gives its rate.
-        cold, cached = read(shuffled(data.small.names, 1), READERS, 4 * cap)
+        cold = cold_cpu.run(partial(read, 1, READERS, 4 * cap))
         workloads.verify_files(mount.path, original, cached)
         os.sync()
         if system.name not in NEVER_COLD:
             yield "cold-small", cold.rate
-        yield "warm-small", typical(lambda: read(shuffled(cached, 2), 1, cap / 2)[0].rate, cap / 5)
+            yield from cold_cpu.figure(system, "cold-small", MICROSECONDS)
+        yield (
+            "warm-small",
+            typical(lambda: warm_cpu.run(partial(read, 2, 1, cap / 2)).rate, cap / 5),
+        )
+        yield from warm_cpu.figure(system, "warm-small", MICROSECONDS)
 
 
 def checkpoint(system: System, data: Data) -> Figures:
     original = prepare(system, data, data.large) / LARGE_NAME
     with system.mount(new_folder(system)) as mount:
-        seconds = workloads.checkpoint(mount.path / LARGE_NAME, original)
+        cpu = CpuMeter(mount)
+        stall = cpu.run(partial(workloads.checkpoint, mount.path / LARGE_NAME, original))
         workloads.verify(mount.path / LARGE_NAME, original)
-        yield "checkpoint", seconds
+        yield "checkpoint", stall.seconds
+        yield from cpu.figure(system, "checkpoint", GB)
 
 
 def epochs(system: System, data: Data) -> Figures:
@@ -176,11 +219,11 @@ class Trial:
 
 
 TRIALS = [
-    Trial(large_file, ("cold-read", "warm-read", "warm-map")),
+    Trial(large_file, ("cold-read", "warm-read", "warm-map", "cold-read-cpu", "warm-read-cpu")),
     Trial(cold_map, ("cold-map",), lambda system: system not in NEVER_COLD),
     Trial(cold_walk, ("cold-walk",), lambda system: system not in NEVER_COLD),
-    Trial(small_files, ("cold-small", "warm-small")),
-    Trial(checkpoint, ("checkpoint",)),
+    Trial(small_files, ("cold-small", "warm-small", "cold-small-cpu", "warm-small-cpu")),
+    Trial(checkpoint, ("checkpoint", "checkpoint-cpu")),
     Trial(epochs, ("epoch-hits",), lambda system: system == PCACHE),
     Trial(memory, ("idle-memory", "busy-memory"), lambda system: system == PCACHE),
     Trial(store_size, ("store-found", "store-written"), lambda system: system == PCACHE, once=True),

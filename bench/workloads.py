@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 from bench.data import MIB
 
@@ -32,6 +32,7 @@ class WrongBytesError(Exception):
 class Progress:
     done: int
     seconds: float
+    cpu_seconds: float = 0  # Of this process.
 
     @property
     def rate(self) -> float:
@@ -75,6 +76,8 @@ def drop_pages(path: Path) -> None:
 def check_samples(original: Path, samples: Iterable[tuple[int, bytes]]) -> None:
     """Each sample is an offset and the bytes that came just before it."""
     with original.open("rb") as file:
+        # Reading ahead would fill memory with it.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
         for end, sample in samples:
             if os.pread(file.fileno(), SAMPLE_BYTES, end - SAMPLE_BYTES) != sample:
                 raise WrongBytesError(f"{original.name}, before offset {end}")
@@ -100,16 +103,16 @@ def verify_files(root: Path, original: Path, names: list[str]) -> None:
 def read_large(path: Path, original: Path) -> Progress:
     buffer = bytearray(READ_BYTES)
     samples, done = [], 0
-    start = perf_counter()
+    start, cpu = perf_counter(), process_time()
     with path.open("rb", buffering=0) as file:
         while count := file.readinto(buffer):
             done += count
             samples.append((done, bytes(buffer[count - SAMPLE_BYTES : count])))
-    seconds = perf_counter() - start
+    progress = Progress(done, perf_counter() - start, process_time() - cpu)
     if done != original.stat().st_size:
         raise WrongBytesError(f"{path} ended after {done} bytes")
     check_samples(original, samples)
-    return Progress(done, seconds)
+    return progress
 
 
 def load_mapped(path: Path, original: Path, cap_seconds: float = inf) -> Progress:
@@ -174,18 +177,18 @@ def read_files(
                 return
 
     with ThreadPoolExecutor(readers) as pool:
-        start = perf_counter()
+        start, cpu = perf_counter(), process_time()
         list(pool.map(read_some, range(readers)))
-        seconds = perf_counter() - start
+        progress = Progress(len(samples), perf_counter() - start, process_time() - cpu)
     for name, sample in samples.items():
         if sample[0] != (original / name).stat().st_size:
             raise WrongBytesError(f"{root / name} ended after {sample[0]} bytes")
         check_samples(original / name, [sample])
-    return Progress(len(samples), seconds), list(samples)
+    return progress, list(samples)
 
 
-def checkpoint(path: Path, original: Path) -> float:
-    """Seconds to write a copy of `original` from memory, fsync it and rename it to `path`."""
+def checkpoint(path: Path, original: Path) -> Progress:
+    """Writes a copy of `original` from memory, fsyncs it and renames it to `path`."""
     partial = path.with_suffix(".tmp")
     with (
         original.open("rb") as source,
@@ -193,11 +196,11 @@ def checkpoint(path: Path, original: Path) -> float:
         memoryview(state) as view,
     ):
         touch_free_memory(5 * len(view) // 2)
-        start = perf_counter()
+        start, cpu = perf_counter(), process_time()
         with partial.open("wb") as file:
             for offset in range(0, len(view), WRITE_BYTES):
                 file.write(view[offset : offset + WRITE_BYTES])
             file.flush()
             os.fsync(file.fileno())
         partial.rename(path)
-        return perf_counter() - start
+        return Progress(len(view), perf_counter() - start, process_time() - cpu)
