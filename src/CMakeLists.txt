@@ -4,7 +4,7 @@ pcache_layer(store pcache_base pcache_etcd_proto ${ROCKSDB_LIBRARY} ${GRPC_LIBRA
              ${ABSL_SYNC_LIBRARY} OpenSSL::Crypto)
 pcache_layer(origin pcache_base CURL::libcurl OpenSSL::Crypto pugixml::pugixml
              nlohmann_json::nlohmann_json)
-pcache_layer(rpc pcache_base pcache_proto OpenSSL::SSL)
+pcache_layer(rpc pcache_base pcache_proto OpenSSL::SSL ${CMAKE_DL_LIBS})
 target_compile_definitions(pcache_rpc PRIVATE PCACHE_VERSION="${PROJECT_VERSION}")
 pcache_layer(http pcache_base OpenSSL::SSL)
 pcache_layer(placement pcache_base)
@@ -22,7 +22,7 @@ pcache_layer(tar pcache_dataset PkgConfig::archive)
 
 pcache_layer(client pcache_cluster)
 pcache_layer(master pcache_cluster pcache_store pcache_origin PkgConfig::zstd)
-pcache_layer(worker pcache_cluster pcache_origin)
+pcache_layer(worker pcache_cluster pcache_origin PkgConfig::uring)
 
 pcache_layer(checkpoint pcache_client nlohmann_json::nlohmann_json)
 pcache_layer(sync pcache_client pcache_origin)

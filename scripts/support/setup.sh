@@ -43,7 +43,7 @@ install_build_tools() {
   install_debs g++ cmake ninja-build ccache mold pkg-config fuse3 ca-certificates libarchive-dev \
     libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgrpc-dev libisal-dev libprotobuf-dev \
     libpugixml-dev librocksdb-dev libspdlog-dev libssl-dev libtomlplusplus-dev libxxhash-dev \
-    libzstd-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler
+    libfabric-dev liburing-dev libzstd-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler
 }
 
 install_test_libraries() { install_debs libgtest-dev libgmock-dev; }

@@ -18,16 +18,15 @@ Result<connect::Settings> ReadSettings(const char* const* options) {
     return connect::Setting{.value = Variable(name), .source = name};
   };
   std::map<std::string_view, connect::Setting> given = {
-      {"cluster", variable("PCACHE_CLUSTER")},
-      {"secret-file", variable("PCACHE_SECRET_FILE")},
-      {"key-file", variable("PCACHE_KEY_FILE")},
-      {"tls", variable("PCACHE_TLS")},
+      {"cluster", variable("PCACHE_CLUSTER")},   {"secret-file", variable("PCACHE_SECRET_FILE")},
+      {"key-file", variable("PCACHE_KEY_FILE")}, {"tls", variable("PCACHE_TLS")},
+      {"rdma", variable("PCACHE_RDMA")},
   };
   for (; options != nullptr && options[0] != nullptr; options += 2) {
     const auto setting = given.find(options[0]);
     if (setting == given.end()) {
       return Fail(Code::kInvalid,
-                  "'{}' is not an option; there are cluster, secret-file, key-file and tls",
+                  "'{}' is not an option; there are cluster, secret-file, key-file, tls and rdma",
                   options[0]);
     }
     if (options[1] == nullptr || *options[1] == '\0') {
@@ -37,7 +36,10 @@ Result<connect::Settings> ReadSettings(const char* const* options) {
   }
   connect::Settings settings{.cluster = given["cluster"],
                              .secret_file = given["secret-file"],
-                             .key_file = given["key-file"]};
+                             .key_file = given["key-file"],
+                             .rdma = given["rdma"]};
+  // The program may need libfabric for itself, and whoever loads it first settles its settings.
+  if (settings.rdma.value.empty()) settings.rdma.value = "off";
   settings.secret_file.value = ExpandHome(settings.secret_file.value);
   settings.key_file.value = ExpandHome(settings.key_file.value);
   if (const connect::Setting& tls = given["tls"]; !tls.value.empty()) {

@@ -11,6 +11,8 @@ namespace {
 
 // No worker lends a smaller one: those share a file on disk with others.
 constexpr uint64_t kSmallestLentFile = kMiB;
+// A smaller one is over before reading ahead pays.
+constexpr uint64_t kSmallestStreamedFile = 32 * kMiB;
 // How soon a file that was not whole on this node is asked for again.
 constexpr Duration kAskingPause = 1s;
 // The size of a worker's largest request to the origin.
@@ -132,7 +134,10 @@ std::shared_ptr<client::Descriptor> RangeReader::Lent(const client::Attributes& 
     if (now.size < kSmallestLentFile || Now() < next_asking_) return nullptr;
     next_asking_ = Now() + kAskingPause;
   }
-  lent = file_.Borrow().value_or(nullptr);
+  lent = file_
+             .Borrow(now.size < kSmallestStreamedFile ? client::Lend::kAlways
+                                                      : client::Lend::kFromMemory)
+             .value_or(nullptr);
   if (!lent) return nullptr;
   const Result<client::Attributes> after = file_.GetAttributes();
   if (!after || after->data_version != now.data_version) return nullptr;

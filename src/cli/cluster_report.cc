@@ -5,6 +5,7 @@
 #include <set>
 
 #include "cli/status_report.h"
+#include "cli/transport_report.h"
 #include "cli/units.h"
 #include "cluster/fan_out.h"
 #include "connect/addresses.h"
@@ -51,6 +52,7 @@ Json WorkerJson(const WorkerReport& report) {
                           .Set("served_bytes", report.cache->served_bytes())
                           .Set("hedged_reads", report.cache->hedged_reads())
                           .Set("extra_replicas", report.cache->extra_replicas()));
+    json.Set("transport", ToJson(report.cache->transport()));
   }
   return json;
 }

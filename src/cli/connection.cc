@@ -7,6 +7,7 @@ std::vector<Flag> CredentialFlags() {
       kSecretFileFlag,
       {"key-file", Flag::Kind::kPath, "FILE", "Holds a key from 'key add' (else PCACHE_KEY)", true},
       {"tls", Flag::Kind::kSwitch, "", "Refuse a cluster that does not use TLS", true},
+      kRdmaFlag,
   };
 }
 
@@ -19,6 +20,7 @@ connect::Settings ConnectionSettings(const Arguments& arguments) {
   return {.cluster = setting("cluster"),
           .secret_file = setting("secret-file"),
           .key_file = setting("key-file"),
+          .rdma = setting("rdma"),
           .tls = arguments.IsOn("tls")};
 }
 

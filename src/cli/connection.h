@@ -14,6 +14,12 @@ inline constexpr Flag kSecretFileFlag{.name = "secret-file",
                                       .help = "Holds the cluster's secret (else PCACHE_SECRET)",
                                       .configurable = true};
 
+inline constexpr Flag kRdmaFlag{.name = "rdma",
+                                .kind = Flag::Kind::kText,
+                                .value_name = "WAY",
+                                .help = "auto, off, or verbs or efa and then :DEVICE,... (auto)",
+                                .configurable = true};
+
 // The flags that go with kClusterFlag.
 [[nodiscard]] std::vector<Flag> CredentialFlags();
 

@@ -50,6 +50,8 @@ Json ToJson(const pb::WorkerStatus& cache) {
       .Set("dirty_bytes", cache.dirty_bytes())
       .Set("pinned_bytes", cache.pinned_bytes())
       .Set("blobs", cache.blobs())
+      .Set("direct_bytes", cache.direct_bytes())
+      .Set("ring_bytes", cache.ring_bytes())
       .Set("hit_bytes", cache.hit_bytes())
       .Set("miss_bytes", cache.miss_bytes())
       .Set("fetched_bytes", cache.fetched_bytes())

@@ -17,6 +17,13 @@ class Descriptor {
   [[nodiscard]] virtual int fd() const = 0;
 };
 
+enum class Lend : uint8_t {
+  kAlways,
+  // For a caller who can as well use File::Read, which is the better way to stream from a disk.
+  // Fails with kWouldBlock if the file is not in memory, and would push other things out of it.
+  kFromMemory,
+};
+
 // An open regular file. All of a client's Files for one inode see each other's writes at once, and
 // keep working after it is renamed or unlinked. Thread-safe. Destruction commits what is left, but
 // only Flush and Sync can report a failure.
@@ -46,7 +53,7 @@ class File {
   [[nodiscard]] virtual Result<uint64_t> Seek(uint64_t offset, bool data) = 0;
 
   // Fails quickly with kNotCached unless the file is large, wholly on this node and has no writer.
-  [[nodiscard]] virtual Result<std::unique_ptr<Descriptor>> Borrow() = 0;
+  [[nodiscard]] virtual Result<std::unique_ptr<Descriptor>> Borrow(Lend lend) = 0;
 };
 
 }  // namespace pcache::client

@@ -176,11 +176,12 @@ uint64_t OpenFile::Seek(uint64_t offset, bool data) const {
   return data ? size_ : offset;
 }
 
-Result<std::unique_ptr<Descriptor>> OpenFile::Borrow() {
+Result<std::unique_ptr<Descriptor>> OpenFile::Borrow(Lend lend) {
   PCACHE_TRY(Revalidate());
   std::vector<BlobId> candidates;
   Snapshot node;
   pb::BorrowBlobRequest request;
+  request.set_from_memory(lend == Lend::kFromMemory);
   {
     const std::scoped_lock lock(mutex_);
     const pb::Content& content = node_->inode.content();
@@ -201,7 +202,8 @@ Result<std::unique_ptr<Descriptor>> OpenFile::Borrow() {
   for (const BlobId blob : candidates) {
     request.set_id(blob.bytes());
     request.set_grant(std::string(rpc::GrantIn(node->inode.content(), blob)));
-    if (auto descriptor = BorrowBlob(services_.worker, request)) return descriptor;
+    auto descriptor = BorrowBlob(services_.worker, request);
+    if (descriptor || Is(descriptor, Code::kWouldBlock)) return descriptor;
   }
   return Fail(Code::kNotCached, "it is not one whole file on this node");
 }

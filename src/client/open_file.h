@@ -51,7 +51,7 @@ class OpenFile {
 
   [[nodiscard]] Result<size_t> Read(Reader& reader, uint64_t offset, ByteBuffer out);
   [[nodiscard]] uint64_t Seek(uint64_t offset, bool data) const;
-  [[nodiscard]] Result<std::unique_ptr<Descriptor>> Borrow();
+  [[nodiscard]] Result<std::unique_ptr<Descriptor>> Borrow(Lend lend);
 
   // A writer brackets its work with these. `created` means that the master awaits its close.
   void AddWriter(bool created);

@@ -60,7 +60,7 @@ class Handle final : public File {
     return file_->Seek(offset, data);
   }
 
-  Result<std::unique_ptr<Descriptor>> Borrow() override { return file_->Borrow(); }
+  Result<std::unique_ptr<Descriptor>> Borrow(Lend lend) override { return file_->Borrow(lend); }
 
  private:
   [[nodiscard]] Status CheckWritable() const {

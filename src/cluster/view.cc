@@ -10,6 +10,7 @@
 #include "base/trace.h"
 #include "cluster/masters.h"
 #include "rpc/cluster_methods.h"
+#include "rpc/rdma/fabric.h"
 
 namespace pcache::cluster {
 namespace {
@@ -112,6 +113,10 @@ class PolledView final : public View {
     const std::scoped_lock lock(mutex_);
     const auto found = workers_.find(id);
     return found != workers_.end() && found->second.suspect;
+  }
+
+  [[nodiscard]] pb::TransportStatus transport() const override {
+    return dial_.fabric ? dial_.fabric->Report() : pb::TransportStatus();
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cluster/map.h"
+#include "proto/rpc.pb.h"
 #include "rpc/network.h"
 
 namespace pcache::cluster {
@@ -47,6 +48,8 @@ class View {
   // Whether the worker failed to answer us and has not answered since. It is probed in the
   // background, so try it only when there is nobody else.
   [[nodiscard]] virtual bool IsSuspect(WorkerId id) const = 0;
+
+  [[nodiscard]] virtual pb::TransportStatus transport() const { return {}; }
 };
 
 // Fails within seconds if no master answers.

@@ -54,9 +54,12 @@ rpc::DialOptions DialOptionsOf(const pb::ClusterAccess& access) {
           .broker = access.broker()};
 }
 
-Result<std::unique_ptr<cluster::View>> ConnectCluster(const pb::ClusterAccess& access) {
+Result<std::unique_ptr<cluster::View>> ConnectCluster(const pb::ClusterAccess& access,
+                                                      std::shared_ptr<rpc::Fabric> fabric) {
+  rpc::DialOptions dial = DialOptionsOf(access);
+  dial.fabric = std::move(fabric);
   auto view = cluster::Connect({.masters = {access.masters().begin(), access.masters().end()},
-                                .dial = DialOptionsOf(access),
+                                .dial = dial,
                                 .brokered = access.broker().empty() ? 0 : access.worker()});
   if (!Is(view, Code::kUnreachable)) return view;
   // The "data" of pcache://data/a is taken for a host.

@@ -29,7 +29,7 @@ struct ClusterUrl {
 
 [[nodiscard]] rpc::DialOptions DialOptionsOf(const pb::ClusterAccess& access);
 [[nodiscard]] Result<std::unique_ptr<cluster::View>> ConnectCluster(
-    const pb::ClusterAccess& access);
+    const pb::ClusterAccess& access, std::shared_ptr<rpc::Fabric> fabric = nullptr);
 
 // The worker on this machine, or 0. Of several, one that is serving.
 [[nodiscard]] WorkerId WorkerOnThisMachine(const cluster::Map& map);

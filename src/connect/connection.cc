@@ -9,6 +9,7 @@
 #include "connect/addresses.h"
 #include "dataset/names.h"
 #include "rpc/cluster_methods.h"
+#include "rpc/rdma/fabric.h"
 
 namespace pcache::connect {
 
@@ -35,7 +36,8 @@ Status Connection::Connect() {
     return {};
   }
   pb::ClusterAccess& access = *target_.cluster;
-  view_ = PCACHE_TRY(ConnectCluster(access));
+  view_ = PCACHE_TRY(
+      ConnectCluster(access, std::make_shared<rpc::Fabric>(rpc::FabricOptions{target_.rdma})));
   const auto map = view_->map();
   access.set_cluster(map->message().name());
   our_masters_.insert(access.masters().begin(), access.masters().end());

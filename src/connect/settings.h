@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/result.h"
+#include "rpc/rdma/choice.h"
 
 namespace pcache::connect {
 
@@ -23,7 +24,14 @@ struct Settings {
   Setting cluster;
   Setting secret_file;
   Setting key_file;
+  Setting rdma;
   bool tls = false;
+
+  [[nodiscard]] Result<rpc::FabricChoice> ChooseFabric() const {
+    auto choice = rpc::ParseFabricChoice(rdma.value.empty() ? "auto" : rdma.value);
+    if (!choice) return rdma.Refuse(choice.error().message);
+    return choice;
+  }
 };
 
 }  // namespace pcache::connect

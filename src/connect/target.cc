@@ -147,7 +147,9 @@ class TargetFinder {
     if (!mount.is_pcache() && KindOfState(path) == StateKind::kServer) {
       return WithGivenCredential(TargetOfServer(path));
     }
-    if (path_like) return settings_.cluster.Refuse("no PCache is mounted there");
+    if (path_like)
+      return settings_.cluster.Refuse(
+          "no PCache is mounted there, and no server has started there");
     const auto masters = ParseAddresses(name);
     if (!masters) return settings_.cluster.Refuse(masters.error().message);
     return AtAddresses(*masters);
@@ -214,13 +216,17 @@ class TargetFinder {
 
 Result<Target> FindTarget(const MountTable& table, const Settings& settings,
                           std::span<const std::string> operands) {
-  return TargetFinder(table, settings, /*clusters_only=*/false).Find(operands);
+  const rpc::FabricChoice rdma = PCACHE_TRY(settings.ChooseFabric());
+  Target target = PCACHE_TRY(TargetFinder(table, settings, /*clusters_only=*/false).Find(operands));
+  target.rdma = rdma;
+  return target;
 }
 
 Result<Target> FindCluster(const MountTable& table, const Settings& settings,
                            const std::string& operand) {
   const std::span<const std::string> operands(&operand, operand.empty() ? 0 : 1);
   Target target = PCACHE_TRY(TargetFinder(table, settings, /*clusters_only=*/true).Find(operands));
+  target.rdma = PCACHE_TRY(settings.ChooseFabric());
   if (target.cluster) return target;
   return Fail(Code::kUnsupported,
               "{} is a one-node PCache, and this needs a cluster; 'pcache serve' starts one",

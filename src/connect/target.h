@@ -17,6 +17,7 @@ struct Target {
   // Blank for a cluster that was not found by a mount. Its root is a path of the whole namespace.
   MountEntry mount;
   std::optional<pb::ClusterAccess> cluster;
+  rpc::FabricChoice rdma;
 };
 
 // The PCache that one of `operands` is inside or has the address of, else the one that --cluster

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/poll.h"
 #include "rpc/unix_socket.h"
 
 namespace pcache::csi {
@@ -68,11 +69,6 @@ std::unique_ptr<rpc::Stream> CallKeeper(const std::string& socket) {
                                        rpc::Patience{.silence = kKeeperPatience});
 }
 
-bool IsSignalled(int fd, int16_t events) {
-  pollfd watched{.fd = fd, .events = events};
-  return poll(&watched, 1, 0) > 0;
-}
-
 }  // namespace
 
 Keeper::Caller::Caller(UniqueFd socket) : line(std::move(socket), {.silence = kKeeperPatience}) {}
@@ -94,9 +90,9 @@ void Keeper::Attend() {
 
   const std::scoped_lock lock(mutex_);
   // An error on the connection means that it has been unmounted.
-  if (holdings_.connection && IsSignalled(holdings_.connection.get(), 0)) holdings_ = {};
+  if (holdings_.connection && IsReady(holdings_.connection.get(), 0)) holdings_ = {};
   for (auto caller = callers_.begin(); caller != callers_.end();) {
-    const bool gone = IsSignalled(caller->line.socket(), POLLIN) && !Hear(*caller);
+    const bool gone = IsReady(caller->line.socket(), POLLIN) && !Hear(*caller);
     caller = gone ? callers_.erase(caller) : std::next(caller);
   }
   if (watched.front().revents != 0) {
@@ -155,7 +151,7 @@ void Keeper::Retire() {
 }
 
 void Deposit::Renew(const Holdings& holdings) {
-  if (line_ && !IsSignalled(line_->socket(), POLLIN)) return;
+  if (line_ && !IsReady(line_->socket(), POLLIN)) return;
   line_ = CallKeeper(socket_);
   if (line_ && !(IsGranted(*line_, KeeperWord::kDeposit) && SendHoldings(*line_, holdings)))
     line_.reset();

@@ -12,6 +12,7 @@
 #include "dashboard/overview.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/daemon_methods.h"
+#include "rpc/rdma/fabric.h"
 #include "rpc/worker_methods.h"
 
 namespace pcache::dashboard {
@@ -58,6 +59,8 @@ void AddCache(Exposition& out, const pb::WorkerStatus& cache) {
   out.Add("pcache_cache_fetched_bytes_total", {}, cache.peer_bytes(), {{"from", "peer"}});
   out.Add("pcache_cache_served_bytes_total", "Read by other nodes", cache.served_bytes());
   out.Add("pcache_cache_evicted_bytes_total", "Evicted", cache.evicted_bytes());
+  out.Add("pcache_disk_direct_bytes_total", "Read past the page cache", cache.direct_bytes());
+  out.Add("pcache_disk_ring_bytes_total", "Read in batches, by io_uring", cache.ring_bytes());
   out.Add("pcache_cache_corrupt_blocks_total", "Blocks that failed their checksum",
           cache.corrupt_blocks());
   uint64_t on_disks = 0;
@@ -68,6 +71,20 @@ void AddCache(Exposition& out, const pb::WorkerStatus& cache) {
   }
   out.Add("pcache_cache_disk_capacity_bytes", "The part of the cap that is on working disks",
           on_disks);
+}
+
+void AddTransport(Exposition& out, const pb::TransportStatus& status) {
+  out.Add("pcache_rdma_devices", "RDMA devices that are open", status.devices_size());
+  out.Add("pcache_rdma_in_use", "0 if large payloads go by TCP", rpc::UsesRdma(status));
+  out.Add("pcache_rdma_fallbacks_total", "Payloads that RDMA failed to carry", status.fallbacks());
+  for (const auto& [transport, direction, bytes] :
+       {std::tuple("rdma", "sent", status.rdma_sent_bytes()),
+        {"rdma", "received", status.rdma_received_bytes()},
+        {"tcp", "sent", status.tcp_sent_bytes()},
+        {"tcp", "received", status.tcp_received_bytes()}}) {
+    out.Add("pcache_transport_bytes_total", "File data that crossed the network", bytes,
+            {{"transport", transport}, {"direction", direction}});
+  }
 }
 
 void AddMount(Exposition& out, const pb::DaemonStatus::Mount& mount) {
@@ -189,6 +206,7 @@ std::string RenderMetrics(const Process& process) {
     if (daemon) AddMount(out, daemon->mount());
     unanswered += daemon ? 0 : 1;
   }
+  if (process.view != nullptr) AddTransport(out, process.view->transport());
   if (process.origins) AddOrigins(out, process);
   if (process.gateway != nullptr) {
     out.AddHistograms("pcache_gateway_request_seconds", "Time to answer S3 requests",

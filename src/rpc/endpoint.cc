@@ -1,9 +1,8 @@
 #include "rpc/endpoint.h"
 
-#include <poll.h>
-
 #include <algorithm>
 
+#include "base/poll.h"
 #include "rpc/broker.h"
 #include "rpc/handshake.h"
 #include "rpc/tcp_socket.h"
@@ -35,8 +34,8 @@ bool IsReusable(ClientConnection& connection) {
     return false;
   }
   if (stream.is_tcp() && Now() - connection.idle_since > kReuseLimit) return false;
-  pollfd quiet{.fd = stream.socket(), .events = POLLIN};
-  return !stream.has_input() && poll(&quiet, 1, 0) == 0;  // Otherwise the server has hung up.
+  return !stream.has_input() &&
+         !IsReady(stream.socket(), POLLIN);  // Otherwise the server has hung up.
 }
 
 }  // namespace

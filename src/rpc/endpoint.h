@@ -10,6 +10,7 @@
 
 #include "rpc/frame.h"
 #include "rpc/network.h"
+#include "rpc/rdma/fabric.h"
 
 namespace pcache::rpc {
 
@@ -18,6 +19,7 @@ struct ClientConnection : Connection {
 
   const pid_t owner = getpid();  // So that a forked child never talks on its parent's.
   Instant idle_since;
+  FabricPeer server;  // As of its last reply.
 };
 
 // One address of a server: the way to connect to it, the connections between calls, and whether it

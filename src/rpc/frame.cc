@@ -102,12 +102,15 @@ Status Connection::Send(const pb::FrameHeader& header, const Message* message, B
   });
   if (checksummed()) AppendChecksum(outgoing_, start);
 
-  if (checksummed() && !payload.empty()) return SendWithChecksum(payload);
+  if (checksummed() && !payload.empty()) return SendWithChecksum(AsBytes(outgoing_), payload);
   return stream_.Send({AsBytes(outgoing_), payload}, descriptor);
 }
 
-Status Connection::SendWithChecksum(ByteView payload) {
-  ByteView head = AsBytes(outgoing_);
+Status Connection::SendPayload(ByteView payload) {
+  return checksummed() ? SendWithChecksum({}, payload) : stream_.Send({payload});
+}
+
+Status Connection::SendWithChecksum(ByteView head, ByteView payload) {
   uint32_t crc = 0;
   for (; payload.size() > kChecksumStride; payload = payload.subspan(kChecksumStride)) {
     crc = Crc32c(payload.first(kChecksumStride), crc);
@@ -131,7 +134,22 @@ Result<FrameHead> Connection::ReceiveHead(const FrameLimits& limits) {
   if (!head.header.ParseFromArray(incoming_.data(), static_cast<int>(header_bytes))) {
     return Fail(Code::kInvalid, "malformed frame header");
   }
+  if (head.header.has_offer()) {
+    if (std::exchange(head.payload_size, head.header.offer().length()) != 0 ||
+        head.payload_size == 0) {
+      return Fail(Code::kInvalid, "malformed offer");
+    }
+    PCACHE_TRY(CheckFrameSizes(0, head.payload_size, limits));
+  }
   return head;
+}
+
+Result<FrameHead> Connection::ReceiveAnswer() {
+  while (true) {
+    PCACHE_TRY(stream_.AwaitInput());
+    FrameHead head = PCACHE_TRY(ReceiveHead());
+    if (head.header.kind() != pb::FrameHeader::KEEP_ALIVE) return head;
+  }
 }
 
 Status Connection::ReceivePayload(ByteBuffer payload) { return ReceivePart(payload); }

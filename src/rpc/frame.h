@@ -21,7 +21,7 @@ struct FrameLimits {
 struct FrameHead {
   pb::FrameHeader header;
   std::string_view message;  // Until the connection receives again, or shrinks.
-  size_t payload_size = 0;
+  size_t payload_size = 0;   // Whether it follows, or the header offers it.
 
   [[nodiscard]] bool ParseInto(Message& parsed) const {
     return parsed.ParseFromArray(message.data(), static_cast<int>(message.size()));
@@ -47,8 +47,13 @@ class Connection {
   [[nodiscard]] Status Send(const pb::FrameHeader& header, const Message* message = nullptr,
                             ByteView payload = {}, int descriptor = -1);
 
+  // Only the payload, of a frame that went without it.
+  [[nodiscard]] Status SendPayload(ByteView payload);
+
   // Fails with kInvalid, kUnsupported (another version) or kTooLarge before it allocates anything.
   [[nodiscard]] Result<FrameHead> ReceiveHead(const FrameLimits& limits = {});
+  // The next head that is not a keep-alive, from a peer that cannot have answered yet.
+  [[nodiscard]] Result<FrameHead> ReceiveAnswer();
   // All of it at once. The bytes are not to be used if this fails.
   [[nodiscard]] Status ReceivePayload(ByteBuffer payload);
 
@@ -59,7 +64,7 @@ class Connection {
 
  private:
   [[nodiscard]] bool checksummed() const { return stream_.is_tcp() && !stream_.is_encrypted(); }
-  [[nodiscard]] Status SendWithChecksum(ByteView payload);
+  [[nodiscard]] Status SendWithChecksum(ByteView head, ByteView payload);
   [[nodiscard]] Status ReceivePart(ByteBuffer part);
 
   Stream stream_;

@@ -13,6 +13,8 @@
 // loopback too, and every frame has a checksum. docs/formats/wire.md has the bytes.
 namespace pcache::rpc {
 
+class Fabric;
+
 inline constexpr uint16_t kDefaultPort = 7473;
 
 // HOST, HOST:PORT or [IPV6]:PORT, as HOST:PORT. Fails with kInvalid, naming what is wrong.
@@ -40,6 +42,8 @@ struct ServeOptions {
   size_t buffer_bytes = 512 * kMiB;
   // A TCP connection that carries no call for this long is closed, which frees its thread.
   Duration idle_limit = 30s;
+  std::shared_ptr<Fabric>
+      fabric;  // For large payloads, once its owner has started it. May be null.
 };
 
 // A malformed, oversized or unauthenticated frame closes that connection and nothing else.
@@ -55,6 +59,8 @@ struct DialOptions {
   // paused, cut off or dead.
   Duration silence = 2s;
   std::string broker;  // An address that is not the server's own, but gives connections to it.
+  // Is started by the first payload to or from a server that has one. May be null.
+  std::shared_ptr<Fabric> fabric;
 };
 
 // The way to one server. Connects when called, and spreads calls over the addresses that work. An

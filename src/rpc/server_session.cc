@@ -10,7 +10,9 @@
 
 #include "base/cancel.h"
 #include "base/log.h"
+#include "base/poll.h"
 #include "base/thread_pool.h"
+#include "rpc/courier.h"
 #include "rpc/handshake.h"
 #include "rpc/tcp_socket.h"
 #include "rpc/tracer.h"
@@ -26,11 +28,6 @@ constexpr Duration kBufferWait = 10s;
 
 constexpr Duration kRefusalPeriod = 10s;
 constexpr int kRefusalsInPeriod = 10;
-
-bool SocketIsReady(int socket, int16_t events) {
-  pollfd state{.fd = socket, .events = events};
-  return poll(&state, 1, 0) > 0;
-}
 
 }  // namespace
 
@@ -95,7 +92,7 @@ void ServerSession::Start() {
 
 void ServerSession::Refuse(const Error& reason) {
   const int socket = connection_.stream().socket();
-  if (reason.code == Code::kUnreachable && SocketIsReady(socket, POLLRDHUP)) {
+  if (reason.code == Code::kUnreachable && IsReady(socket, POLLRDHUP)) {
     shutdown(socket, SHUT_RDWR);  // It merely went away.
   } else {
     server_.refusals.Add(peer_, reason);
@@ -116,7 +113,7 @@ void ServerSession::Tick() {
   const std::scoped_lock lock(working_mutex_);
   if (!working_ticks_ || ++*working_ticks_ % 2 != 0 || stalls_.stalled()) return;
   const int socket = connection_.stream().socket();
-  if (!SocketIsReady(socket, POLLOUT)) return;  // The caller is not reading.
+  if (!IsReady(socket, POLLOUT)) return;  // The caller is not reading.
   pb::FrameHeader header;
   header.set_kind(pb::FrameHeader::KEEP_ALIVE);
   const CancelScope impatient([] { return true; });
@@ -168,7 +165,7 @@ Status ServerSession::Authenticate() {
 Status ServerSession::ServeCalls() {
   if (server_.handshake) PCACHE_TRY(Authenticate());
   const int socket = connection_.stream().socket();
-  const CancelScope scope([&] { return server_.stopping || SocketIsReady(socket, POLLRDHUP); });
+  const CancelScope scope([&] { return server_.stopping || IsReady(socket, POLLRDHUP); });
   const StallWatch::Scope watched(stalls_);
   while (AwaitRequest()) {
     PCACHE_TRY(ServeCall());
@@ -205,15 +202,19 @@ Status ServerSession::ServeCall() {
                   .same_machine = same_machine_,
                   .connection = token_};
 
+  Courier courier(connection_, server_.options.fabric.get(), Courier::PeerIn(head.header));
   PayloadPool::Buffer buffer;
   if (const size_t size = reply_room + head.payload_size; size > 0) {
+    ByteBuffer incoming;
+    Status fetched;
     {
       const Working working(*this);
       buffer =
           PCACHE_TRY((tcp ? server_.tcp_buffers : server_.unix_buffers).Take(size, kBufferWait));
+      incoming = {buffer.get() + reply_room, head.payload_size};
+      fetched = courier.Fetch(head, incoming);
     }
-    const ByteBuffer incoming(buffer.get() + reply_room, head.payload_size);
-    PCACHE_TRY(connection_.ReceivePayload(incoming));
+    PCACHE_TRY(courier.Receive(head, fetched, incoming));
     payload.request = incoming;
     payload.reply = {buffer.get(), reply_room};
   }
@@ -231,12 +232,13 @@ Status ServerSession::ServeCall() {
       reply ? pb::FrameHeader() : HeaderOfError(reply.error(), pb::FrameHeader::REPLY);
   header.set_has_descriptor(reply && payload.descriptor);
   if (traced) SetHopTimes(*header.mutable_hop_ns(), trace.Times());
-  const Status sent =
-      reply ? connection_.Send(header, reply->get(), payload.reply.first(payload.reply_size),
-                               payload.descriptor.get())
-            : connection_.Send(header);
+  courier.Invite(header);
+  const auto sent =
+      reply ? courier.Send(header, reply->get(), payload.reply.first(payload.reply_size),
+                           payload.descriptor.get())
+            : courier.Send(header, nullptr, {});
   // After part of a frame, a refusal would be read as the rest of it.
-  if (!sent) return Fail(Code::kInterrupted, "{}", sent.error().message);
+  if (!sent || *sent) return Fail(Code::kInterrupted, "the reply was not taken");
   return {};
 }
 

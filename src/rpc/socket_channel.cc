@@ -1,49 +1,48 @@
-#include <poll.h>
 
 #include <algorithm>
 #include <deque>
 
+#include "base/poll.h"
+#include "rpc/courier.h"
 #include "rpc/endpoint.h"
 #include "rpc/tracer.h"
 
 namespace pcache::rpc {
 namespace {
 
-// Skips keep-alives.
-Result<FrameHead> ReceiveAnswer(Connection& connection) {
-  while (true) {
-    PCACHE_TRY(connection.stream().AwaitInput());
-    FrameHead head = PCACHE_TRY(connection.ReceiveHead());
-    if (head.header.kind() != pb::FrameHeader::KEEP_ALIVE) return head;
-  }
-}
-
 // A failure here is the transport's; the method's own is inside the head.
-Result<FrameHead> Exchange(Connection& connection, uint32_t method, const Message& request,
-                           Payload& payload) {
+Result<FrameHead> Exchange(ClientConnection& connection, Fabric* fabric, uint32_t method,
+                           const Message& request, Payload& payload) {
+  Courier courier(connection, fabric, connection.server);
+  const bool has_payloads = !payload.request.empty() || !payload.reply.empty();
   pb::FrameHeader header;
+  if (has_payloads) courier.Invite(header);
   header.set_method(method);
   header.set_reply_room(std::min(payload.reply.size(), kMaxPayloadBytes));
   header.set_link(payload.link);
   Trace* const trace = Trace::Current();
   header.set_traced(trace != nullptr);
   const Instant began = trace != nullptr ? Now() : Instant();
-  if (const Status sent = connection.Send(header, &request, payload.request); !sent) {
-    pollfd closed{.fd = connection.stream().socket(), .events = POLLRDHUP};
-    if (Is(sent, Code::kInterrupted) || poll(&closed, 1, 0) <= 0) {
+  const auto sent = courier.Send(header, &request, payload.request);
+  if (sent && *sent) return **sent;
+  if (!sent) {
+    if (Is(sent, Code::kInterrupted) || !IsReady(connection.stream().socket(), POLLRDHUP)) {
       return std::unexpected(sent.error());
     }
     // The server hung up without the whole request, and may have said why.
-    Result<FrameHead> why = ReceiveAnswer(connection);
+    Result<FrameHead> why = connection.ReceiveAnswer();
     if (why && why->header.kind() != pb::FrameHeader::REPLY) return why;
     return FrameHead{.header = HeaderOfError(sent.error(), pb::FrameHeader::GOODBYE)};
   }
-  FrameHead head = PCACHE_TRY(ReceiveAnswer(connection));
+  FrameHead head = PCACHE_TRY(connection.ReceiveAnswer());
   if (head.payload_size > header.reply_room()) {
     return Fail(Code::kInvalid, "the server sent {} bytes where there is room for {}",
                 head.payload_size, header.reply_room());
   }
-  PCACHE_TRY(connection.ReceivePayload(payload.reply.first(head.payload_size)));
+  const ByteBuffer room = payload.reply.first(head.payload_size);
+  PCACHE_TRY(courier.Receive(head, courier.Fetch(head, room), room));
+  connection.server = Courier::PeerIn(head.header);
+  if (has_payloads && connection.server.kind != 0 && fabric != nullptr) fabric->Start();
   if (trace != nullptr) trace->Explain(began, HopTimesOf(head.header.hop_ns()));
   return head;
 }
@@ -63,7 +62,8 @@ Status Unpack(const FrameHead& head, UniqueFd descriptor, Message& reply, Payloa
 class SocketChannel final : public Channel {
  public:
   SocketChannel(std::vector<std::string> addresses, const std::optional<DialOptions>& options)
-      : silence_(options ? options->silence : Duration::max()) {
+      : silence_(options ? options->silence : Duration::max()),
+        fabric_(options ? options->fabric : nullptr) {
     std::ranges::stable_partition(addresses, [](const auto& a) { return a.starts_with('/'); });
     for (std::string& address : addresses) {
       if (endpoints_.emplace_back(std::move(address), options).is_unix()) ++preferred_;
@@ -75,7 +75,7 @@ class SocketChannel final : public Channel {
     PCACHE_TRY(CheckFrameSizes(request.ByteSizeLong(), payload.request.size()));
     for (bool reuse = true;; reuse = false) {
       auto [endpoint, connection] = PCACHE_TRY(Reach(reuse));
-      const Result<FrameHead> head = Exchange(*connection, method, request, payload);
+      const Result<FrameHead> head = Exchange(*connection, fabric_.get(), method, request, payload);
       if (head && head->header.kind() == pb::FrameHeader::REPLY) {
         endpoint->NoteSuccess();
         Status outcome = Unpack(*head, connection->stream().TakeDescriptor(), reply, payload);
@@ -139,6 +139,7 @@ class SocketChannel final : public Channel {
   }
 
   const Duration silence_;
+  const std::shared_ptr<Fabric> fabric_;
   std::deque<Endpoint> endpoints_;
   size_t preferred_ = 0;  // How many of them, at the front, are Unix sockets.
   std::atomic<size_t> turn_ = 0;

@@ -16,11 +16,18 @@ BatchReader::BatchReader(Reader& reader)
 Result<pb::ReadBlobReply> BatchReader::Read(const pb::ReadBlobsRequest& request,
                                             rpc::Payload& payload, const MayWait& may_wait) {
   const std::vector<ByteBuffer> parts = PCACHE_TRY(rpc::DivideRoom(request, payload.reply));
-  std::vector<size_t> missing;
-  for (size_t i = 0; i < parts.size(); ++i) {
-    const pb::ReadBlobsRequest::Range& range = request.ranges(static_cast<int>(i));
+  std::vector<Volume::Wanted> all;
+  all.reserve(parts.size());
+  for (const pb::ReadBlobsRequest::Range& range : request.ranges()) {
     const BlobId id = BlobId::FromBytes(request.blobs(static_cast<int>(range.blob())).id());
-    Status cached = reader_.ReadIfCached(id, range.offset(), parts[i], Use::kContinuing);
+    all.push_back({id, range.offset(), parts[all.size()]});
+  }
+  if (request.unchecked()) reader_.ReadUnchecked(all);
+
+  std::vector<size_t> missing;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (all[i].hit.bytes > 0) continue;
+    Status cached = reader_.ReadIfCached(all[i].id, all[i].offset, all[i].out, Use::kContinuing);
     if (cached) continue;
     if (Is(cached, Code::kInterrupted) || request.reach() == pb::NOWHERE) {
       return std::unexpected(std::move(cached).error());

@@ -17,7 +17,7 @@ namespace {
 constexpr uint64_t kMinCacheBytes = kMiB;
 constexpr size_t kMaxQueuedPromotions = 256;
 
-// A quarter of the process's descriptors, leaving the rest to loans and connections.
+// Each may take two descriptors. At least half are left to loans and connections.
 size_t OpenFileAllowance() {
   rlimit limit{};
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) limit.rlim_cur = 1024;
@@ -53,10 +53,11 @@ void CopyBlocks(Volume& from, Volume& to, BlobId id, uint64_t size, ByteRange ra
 }  // namespace
 
 // The memory budget: five eighths for the indexes, a quarter for fetching, and an eighth each for
-// pins and the KV cache's keys, which are seldom both full.
+// pins, the KV cache's keys and reading the disks, which are seldom full together.
 Cache::Cache(const Options& options, Disk& disk)
     : options_(options),
       disk_(disk),
+      page_cache_(disk, options.memory_bytes / 8),
       pins_(disk, options.memory_bytes / 8),
       no_pins_(disk, 0),
       // A loan from an earlier process must not end one of ours.
@@ -87,7 +88,9 @@ Status Cache::Open() {
                          ShareOf(options_.memory_bytes / 8 * 5, member.capacity_bytes, total));
     member.scrubber = std::make_unique<Scrubber>(*member.volume, options_.scrub_pause);
   }
-  pin_keeper_.emplace("pcache-pins", [this] {
+  keeper_.emplace("pcache-keeper", [this] {
+    page_cache_.demand_buffers.Trim();
+    page_cache_.ahead_buffers.Trim();
     if (const Status kept = pins_.Checkpoint(); !kept) {
       LogDebug("cannot sync the pins: {}", kept.error().message);
     }
@@ -101,8 +104,9 @@ Status Cache::AddVolume(const std::string& directory) {
   PCACHE_TRY(disk_.MakeDirectory(directory));
   const Disk::Space space = PCACHE_TRY(disk_.Measure(directory));
   const size_t open_files = OpenFileAllowance() / options_.cache_directories.size();
-  auto volume = std::make_unique<Volume>(options_, disk_, space.memory ? no_pins_ : pins_,
-                                         directory, std::max<size_t>(open_files, 8));
+  auto volume =
+      std::make_unique<Volume>(options_, disk_, page_cache_, space.memory ? no_pins_ : pins_,
+                               directory, std::max<size_t>(open_files, 8));
   PCACHE_TRY(volume->Recover());
   members_.push_back({.volume = std::move(volume), .space = space});
   if (space.memory) ++memory_count_;
@@ -191,13 +195,42 @@ Result<Volume::Hit> Cache::Read(BlobId id, uint64_t offset, ByteBuffer out, Use 
   for (const Member& member : disks()) {
     const Volume::Hit hit = PCACHE_TRY(member.volume->Read(id, offset, out, use));
     if (hit.bytes == 0) continue;
-    if (memory != nullptr && hit.hot) {
-      memory->Advance(hit.bytes);
-      Promote(*member.volume, *memory, id, {RoundDown(offset, kChunkBytes), kChunkBytes});
-    }
+    NoteDiskHit(*member.volume, id, offset, hit);
     return hit;
   }
   return Volume::Hit();
+}
+
+void Cache::ReadUnchecked(std::span<Volume::Wanted> all) {
+  for (const Member& member : std::span(members_).first(memory_count_))
+    member.volume->ReadUnchecked(all);
+  std::vector<Volume::Wanted*> left;
+  for (Volume::Wanted& wanted : all) {
+    if (wanted.hit.bytes == 0) {
+      left.push_back(&wanted);
+      continue;
+    }
+    const ByteRange first{wanted.offset,
+                          std::min(wanted.hit.bytes, kChunkBytes - (wanted.offset % kChunkBytes))};
+    for (const Member& member : disks()) {
+      wanted.hit.window_moved |=
+          member.volume->Touch(wanted.id, first, Use::kContinuing).window_moved;
+    }
+  }
+  for (const Member& member : disks()) {
+    member.volume->ReadUnchecked(all);
+    std::erase_if(left, [&](const Volume::Wanted* wanted) {
+      NoteDiskHit(*member.volume, wanted->id, wanted->offset, wanted->hit);
+      return wanted->hit.bytes > 0;
+    });
+  }
+}
+
+void Cache::NoteDiskHit(Volume& disk, BlobId id, uint64_t offset, const Volume::Hit& hit) {
+  Volume* memory = MemoryFor(id);
+  if (memory == nullptr || hit.bytes == 0 || !hit.hot) return;
+  memory->Advance(hit.bytes);
+  Promote(disk, *memory, id, {RoundDown(offset, kChunkBytes), kChunkBytes});
 }
 
 void Cache::Promote(Volume& from, Volume& to, BlobId id, ByteRange range) {
@@ -286,9 +319,14 @@ Status Cache::Pin(Ino owner, std::vector<BlobId> ids) {
   return pins_.Flush();
 }
 
-Result<Cache::Lent> Cache::Borrow(BlobId id, uint64_t size, std::string_view access_key) {
+Result<Cache::Lent> Cache::Borrow(BlobId id, const pb::BorrowBlobRequest& request,
+                                  std::string_view access_key) {
   if (options_.verify_always) return Fail(Code::kNotCached, "every read is to be verified");
+  const uint64_t size = request.size();
   for (const Member& member : members_) {
+    if (request.from_memory() && !member.volume->SuitsMemory(id)) {
+      return Fail(Code::kWouldBlock, "it is on the disk, and memory has no room for it");
+    }
     auto loan = member.volume->Borrow(id, size);
     if (Is(loan, Code::kWouldBlock)) member.scrubber->Expedite(id);
     if (!loan) continue;
@@ -403,6 +441,8 @@ pb::WorkerStatus Cache::Describe() {
     status.set_blobs(status.blobs() + usage.blobs);
     status.set_evicted_bytes(status.evicted_bytes() + usage.evicted_bytes);
   }
+  status.set_direct_bytes(page_cache_.direct_bytes);
+  status.set_ring_bytes(page_cache_.ring_bytes);
   const std::scoped_lock lock(mutex_);
   status.set_loans(loans_.size());
   return status;

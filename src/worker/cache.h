@@ -30,6 +30,8 @@ class Cache {
 
   // As Volume::Read.
   [[nodiscard]] Result<Volume::Hit> Read(BlobId id, uint64_t offset, ByteBuffer out, Use use);
+  // As Volume::ReadUnchecked.
+  void ReadUnchecked(std::span<Volume::Wanted> all);
   // The disk that has the blob, or should get it; null if all are set aside.
   [[nodiscard]] Volume* HomeOf(BlobId id);
   // Whether a disk that works has all of it.
@@ -47,7 +49,8 @@ class Cache {
   uint64_t Evict(std::span<const BlobId> ids);
   [[nodiscard]] Status Pin(Ino owner, std::vector<BlobId> ids);
   // `access_key` is the caller's, if it has one. A key may return only its own loans.
-  [[nodiscard]] Result<Lent> Borrow(BlobId id, uint64_t size, std::string_view access_key);
+  [[nodiscard]] Result<Lent> Borrow(BlobId id, const pb::BorrowBlobRequest& request,
+                                    std::string_view access_key);
   [[nodiscard]] Status Return(uint64_t loan, std::string_view access_key);
   // Ends the loans whose descriptors are all closed, as they are when a borrower has died.
   void ReclaimLoans();
@@ -83,10 +86,12 @@ class Cache {
   [[nodiscard]] std::span<Member> disks() { return std::span(members_).subspan(memory_count_); }
   [[nodiscard]] Volume* MemoryFor(BlobId id);
   [[nodiscard]] Volume* DiskForWriting(BlobId id);
+  void NoteDiskHit(Volume& disk, BlobId id, uint64_t offset, const Volume::Hit& hit);
   void Promote(Volume& from, Volume& to, BlobId id, ByteRange range);
 
   const Options& options_;
   Disk& disk_;
+  PageCache page_cache_;
   Pins pins_;
   Pins no_pins_;                 // For the memory tier: a pin holds the copy on disk.
   std::vector<Member> members_;  // The memory tier first.
@@ -98,7 +103,7 @@ class Cache {
   std::set<std::pair<BlobId, uint64_t>> promoting_;  // By offset.
 
   ThreadPool promoter_;
-  std::optional<Periodic> pin_keeper_;
+  std::optional<Periodic> keeper_;
 };
 
 }  // namespace pcache::worker

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "worker/page_cache.h"
 
 namespace pcache::worker {
 
@@ -69,6 +70,8 @@ struct DataFile : std::enable_shared_from_this<DataFile> {
   // Held while a blob's own file is written and the index told, and while it is punched, so that a
   // late punch cannot hit blocks that have come back. Taken before the volume's mutex.
   std::mutex content_mutex;
+
+  PageCache::History history;
 
   // The drive's.
   std::mutex name_mutex;

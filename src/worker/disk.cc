@@ -3,16 +3,21 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/uio.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <filesystem>
+#include <mutex>
+#include <utility>
 
 #include "base/hash.h"
+#include "worker/ring.h"
 
 namespace pcache::worker {
 namespace {
@@ -40,6 +45,30 @@ void SkipBytes(std::span<iovec>& vectors, size_t count) {
 }
 
 }  // namespace
+
+// Each is made when it is first needed.
+struct File::OtherViews {
+  OtherViews() = default;
+  ~OtherViews() { Unmap(); }
+  OtherViews(const OtherViews&) = delete;
+  OtherViews& operator=(const OtherViews&) = delete;
+
+  void Unmap() {
+    if (!mapping.empty()) ::munmap(mapping.data(), mapping.size());
+    mapping = {};
+  }
+
+  std::once_flag opened;
+  UniqueFd direct;
+  // Never touched. cachestat would need none, but is new, and sees nothing through overlayfs.
+  ByteBuffer mapping;  // Guarded by mutex.
+  std::mutex mutex;
+};
+
+File::File(UniqueFd fd, std::string path)
+    : fd_(std::move(fd)), path_(std::move(path)), views_(std::make_unique<OtherViews>()) {}
+File::File(File&&) noexcept = default;
+File::~File() = default;
 
 std::unexpected<Error> File::Failed(std::string_view verb) const { return FailedOn(verb, path_); }
 
@@ -69,6 +98,37 @@ Status File::Read(uint64_t offset, std::span<const ByteBuffer> parts, Wait wait)
     }
   }
   return {};
+}
+
+int File::DescriptorFor(const Pages& pages) {
+  if (!pages.direct) return fd_.get();
+  std::call_once(views_->opened, [this] {
+    views_->direct.Reset(::open(path_.c_str(), O_RDONLY | O_DIRECT | O_NOFOLLOW | O_CLOEXEC));
+  });
+  return (views_->direct ? views_->direct : fd_).get();
+}
+
+Status File::ReadPages(const Pages& pages) {
+  const ssize_t count = ::pread(DescriptorFor(pages), pages.out.data(), pages.out.size(),
+                                static_cast<off_t>(pages.offset));
+  if (std::cmp_greater_equal(count, pages.needed)) return {};
+  // The disk may want larger units than pages. If the trouble is real, this says what it is.
+  const ByteBuffer needed = pages.out.first(pages.needed);
+  return File::Read(pages.offset, {&needed, 1}, Wait::kYes);
+}
+
+bool File::IsInMemory(uint64_t offset) {
+  const std::scoped_lock lock(views_->mutex);
+  if (offset >= views_->mapping.size()) {
+    views_->Unmap();
+    const size_t size = std::bit_ceil(std::max(offset + 1, 4 * kMiB));
+    void* const mapped = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE, fd_.get(), 0);
+    if (mapped == MAP_FAILED) return true;
+    views_->mapping = {static_cast<std::byte*>(mapped), size};
+  }
+  unsigned char state = 1;
+  ::mincore(&views_->mapping[RoundDown(offset, getpagesize())], 1, &state);
+  return (state & 1) != 0;
 }
 
 Status File::Write(uint64_t offset, ByteView bytes) {
@@ -182,6 +242,19 @@ Result<Disk::Space> Disk::Measure(const std::string& path) {
                .free_bytes = system.f_bavail * unit,
                .device = status.st_dev,
                .memory = system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC};
+}
+
+Status Disk::ReadTogether(std::span<const File::Pages> all) {
+  std::vector<RingRead> reads;
+  reads.reserve(all.size());
+  for (const File::Pages& pages : all) {
+    reads.push_back({pages.file->DescriptorFor(pages), pages.offset, pages.out});
+  }
+  PCACHE_TRY(ReadThroughRing(reads));
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (std::cmp_less(reads[i].result, all[i].needed)) PCACHE_TRY(all[i].file->ReadPages(all[i]));
+  }
+  return {};
 }
 
 uint64_t Disk::BootId() {

@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/result.h"
 #include "base/unique_fd.h"
+#include "worker/memory.h"
 
 // Every system call that the worker makes on its files. These classes do the real thing; tests
 // derive from them to fail, hang and lose unsynced writes. All methods are thread-safe.
@@ -21,13 +22,25 @@ class File {
   };
   enum class Wait : uint8_t { kNo, kYes };
 
-  File(UniqueFd fd, std::string path) : fd_(std::move(fd)), path_(std::move(path)) {}
-  File(File&&) = default;
-  virtual ~File() = default;
+  // A read whose offset, length and address are all whole pages.
+  struct Pages {
+    File* file = nullptr;
+    uint64_t offset = 0;
+    ByteBuffer out;
+    size_t needed = 0;    // The file may end after so many.
+    bool direct = false;  // Past the page cache, if the file system can.
+  };
+
+  File(UniqueFd fd, std::string path);
+  File(File&&) noexcept;
+  virtual ~File();
 
   // Fills up to three buffers in order. Fails with kCorrupt if the file ends first and, given
   // Wait::kNo, with kWouldBlock if the kernel would have to go to the device.
   [[nodiscard]] virtual Status Read(uint64_t offset, std::span<const ByteBuffer> parts, Wait wait);
+  [[nodiscard]] virtual Status ReadPages(const Pages& pages);
+  // Whether the page cache has that byte. Never waits, starts no read, and any doubt is a yes.
+  [[nodiscard]] virtual bool IsInMemory(uint64_t offset);
   [[nodiscard]] virtual Status Write(uint64_t offset, ByteView bytes);
   // Makes the contents and size durable, but not the name.
   [[nodiscard]] virtual Status Sync();
@@ -43,10 +56,15 @@ class File {
   [[nodiscard]] const std::string& path() const { return path_; }
 
  private:
+  friend class Disk;
+  struct OtherViews;
+
   [[nodiscard]] std::unexpected<Error> Failed(std::string_view verb) const;
+  [[nodiscard]] int DescriptorFor(const Pages& pages);
 
   UniqueFd fd_;
   std::string path_;
+  std::unique_ptr<OtherViews> views_;
 };
 
 class Disk {
@@ -74,6 +92,9 @@ class Disk {
   // Holds a lock until the descriptor is closed. Fails with kWouldBlock if someone else has it.
   [[nodiscard]] virtual Result<UniqueFd> Lock(const std::string& path);
   [[nodiscard]] virtual Result<Space> Measure(const std::string& path);
+  // File::ReadPages for all of them at once. Fails with kUnsupported if there is no io_uring.
+  [[nodiscard]] virtual Status ReadTogether(std::span<const File::Pages> all);
+  [[nodiscard]] virtual Memory MeasureMemory() { return worker::MeasureMemory(); }
   // Never 0, and changes whenever unsynced writes may have been lost.
   [[nodiscard]] virtual uint64_t BootId();
 };

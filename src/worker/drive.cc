@@ -18,19 +18,20 @@ constexpr Duration kErrorMemory = 60s;
 // A checkpoint can leave a slow disk minutes of writing to do.
 constexpr int kSyncPatienceFactor = 20;
 
-struct DetachedCall {
+// A full disk, a damaged file, an impatient caller and a lack of io_uring say nothing about the
+// hardware.
+bool BlamesDisk(const Error& error) {
+  return error.code != Code::kNoSpace && error.code != Code::kCorrupt &&
+         error.code != Code::kInterrupted && error.code != Code::kUnsupported;
+}
+
+}  // namespace
+
+struct Drive::Call {
   std::mutex mutex;
   std::condition_variable finished;
   std::optional<Status> outcome;
 };
-
-// A full disk, a damaged file and an impatient caller say nothing about the hardware.
-bool BlamesDisk(const Error& error) {
-  return error.code != Code::kNoSpace && error.code != Code::kCorrupt &&
-         error.code != Code::kInterrupted;
-}
-
-}  // namespace
 
 Drive::Drive(Disk& disk, std::string directory, size_t max_open_files, Duration patience)
     : disk_(disk),
@@ -65,18 +66,19 @@ Result<std::shared_ptr<File>> Drive::Open(DataFile& file) {
   return open;
 }
 
+Result<std::shared_ptr<File>> Drive::OpenWithin(DataFile& file, Duration patience) {
+  if (auto open = FindOpen(file)) return open;
+  PCACHE_TRY(RunDetached(patience, [this, kept = file.shared_from_this()]() -> Status {
+    PCACHE_TRY(Open(*kept));
+    return {};
+  }));
+  return FindOpen(file);
+}
+
 Status Drive::Read(DataFile& file, uint64_t offset, std::span<const ByteBuffer> parts,
                    Duration patience) {
   const InHop hop(Hop::kDisk);
-  std::shared_ptr<File> open = FindOpen(file);
-  if (!open) {
-    PCACHE_TRY(RunDetached(patience, [this, kept = file.shared_from_this()]() -> Status {
-      PCACHE_TRY(Open(*kept));
-      return {};
-    }));
-    open = FindOpen(file);
-  }
-  if (open) {
+  if (const std::shared_ptr<File> open = PCACHE_TRY(OpenWithin(file, patience))) {
     Status read = open->Read(offset, parts, File::Wait::kNo);
     if (!Is(read, Code::kWouldBlock)) return Noted(std::move(read));
   }
@@ -154,19 +156,27 @@ Result<UniqueFd> Drive::OpenReadOnly(const DataFile& file) {
 }
 
 Status Drive::RunDetached(Duration patience, std::function<Status()> work) {
-  const InHop hop(Hop::kDisk);
-  const auto call = std::make_shared<DetachedCall>();
+  return Await(*PCACHE_TRY(Detach(std::move(work))), patience);
+}
+
+Result<std::shared_ptr<Drive::Call>> Drive::Detach(std::function<Status()> work) {
+  auto call = std::make_shared<Call>();
   const bool queued = helpers_.TrySubmit([this, call, work = std::move(work)] {
     Status outcome = Watched(work);
     const std::scoped_lock lock(call->mutex);
     call->outcome = std::move(outcome);
-    call->finished.notify_one();
+    call->finished.notify_all();
   });
   if (!queued) return Fail(Code::kIo, "the disk of {} is not answering", directory_);
-  std::unique_lock lock(call->mutex);
+  return call;
+}
+
+Status Drive::Await(Call& call, Duration patience) {
+  const InHop hop(Hop::kDisk);
+  std::unique_lock lock(call.mutex);
   Status waited =
-      WaitUntil(call->finished, lock, Now() + patience, [&] { return call->outcome.has_value(); });
-  if (call->outcome) return *std::move(call->outcome);
+      WaitUntil(call.finished, lock, Now() + patience, [&] { return call.outcome.has_value(); });
+  if (call.outcome) return *call.outcome;
   if (Is(waited, Code::kInterrupted)) return waited;
   SetAside("it stopped answering");
   return Fail(Code::kIo, "the disk of {} is not answering", directory_);

@@ -21,6 +21,8 @@ namespace pcache::worker {
 // calls still reach it, so callers who have a choice ask healthy() first. Thread-safe.
 class Drive {
  public:
+  struct Call;
+
   Drive(Disk& disk, std::string directory, size_t max_open_files, Duration patience);
 
   // Never blocks on a hung disk: what the page cache lacks is read by another thread, which the
@@ -44,6 +46,13 @@ class Drive {
   // Runs `work` on another thread, and sets the disk aside if it takes longer than `patience`.
   // `work` may outlive the call, so it must own what it uses.
   [[nodiscard]] Status RunDetached(Duration patience, std::function<Status()> work);
+  // The same in two steps.
+  [[nodiscard]] Result<std::shared_ptr<Call>> Detach(std::function<Status()> work);
+  [[nodiscard]] Status Await(Call& call, Duration patience);
+  // The first two may give null, for a file that is not among those kept open. The last may block.
+  [[nodiscard]] Result<std::shared_ptr<File>> OpenWithin(DataFile& file, Duration patience);
+  [[nodiscard]] std::shared_ptr<File> FindOpen(const DataFile& file);
+  [[nodiscard]] Result<std::shared_ptr<File>> Open(DataFile& file);
   // Runs `work`, counting its failure or its silence against the disk.
   template <typename Work>
   [[nodiscard]] Status Watched(const Work& work) {
@@ -65,6 +74,7 @@ class Drive {
   // Writes, reads and punches a scratch file, and takes the disk back if all of that works.
   [[nodiscard]] Status Probe();
 
+  [[nodiscard]] Disk& disk() const { return disk_; }
   [[nodiscard]] const std::string& directory() const { return directory_; }
   [[nodiscard]] std::string PathOf(const DataFile& file) const;
 
@@ -93,8 +103,6 @@ class Drive {
     std::atomic<Instant> oldest_ = Instant::max();
   };
 
-  [[nodiscard]] std::shared_ptr<File> FindOpen(const DataFile& file);
-  [[nodiscard]] Result<std::shared_ptr<File>> Open(DataFile& file);
   [[nodiscard]] Status ReadDetached(DataFile& file, uint64_t offset,
                                     std::span<const ByteBuffer> parts, Duration patience);
   [[nodiscard]] Status Noted(Status outcome);

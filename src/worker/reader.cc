@@ -61,6 +61,13 @@ Status Reader::ReadIfCached(BlobId id, uint64_t offset, ByteBuffer out, Use use)
   return {};
 }
 
+void Reader::ReadUnchecked(std::span<Volume::Wanted> all) {
+  cache_.ReadUnchecked(all);
+  for (const Volume::Wanted& wanted : all) hit_bytes_ += wanted.hit.bytes;
+  if (std::ranges::any_of(all, [](const auto& each) { return each.hit.window_moved; }))
+    fetcher_.Resume();
+}
+
 Result<size_t> Reader::ReadCached(BlobId id, uint64_t offset, ByteBuffer out, Use& use) {
   size_t done = 0;
   while (done < out.size()) {

@@ -20,6 +20,8 @@ class Reader {
 
   // As Read, but only from the cache, and with no trace in the counts unless it has all of it.
   [[nodiscard]] Status ReadIfCached(BlobId id, uint64_t offset, ByteBuffer out, Use use);
+  // As Cache::ReadUnchecked.
+  void ReadUnchecked(std::span<Volume::Wanted> all);
   // For a read that went past this reader.
   void CountMiss(uint64_t bytes) { miss_bytes_ += bytes; }
 

@@ -22,10 +22,11 @@ constexpr int kUpkeepRoundsPerProbe = 5;
 
 }  // namespace
 
-Volume::Volume(const Options& options, Disk& disk, Pins& pins, std::string directory,
-               size_t max_open_files)
+Volume::Volume(const Options& options, Disk& disk, PageCache& page_cache, Pins& pins,
+               std::string directory, size_t max_open_files)
     : options_(options),
       disk_(disk),
+      page_cache_(page_cache),
       pins_(pins),
       directory_(std::move(directory)),
       journal_(disk, directory_, "pcache.index"),
@@ -181,6 +182,7 @@ void Volume::CommitChanges(Lock& lock) {
 }
 
 void Volume::Upkeep() {
+  streams_.DropUnclaimed();
   if (!healthy() && (++upkeep_rounds_ % kUpkeepRoundsPerProbe != 0 || !drive_.Probe())) return;
   MeasureFreeSpace();
 

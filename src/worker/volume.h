@@ -14,6 +14,7 @@
 #include "worker/drive.h"
 #include "worker/journal.h"
 #include "worker/pins.h"
+#include "worker/stream_reader.h"
 #include "worker/worker.h"
 
 namespace pcache::worker {
@@ -34,6 +35,12 @@ class Volume {
     size_t bytes = 0;
     bool hot = false;           // Used often enough to deserve the memory tier.
     bool window_moved = false;  // There may be room for more read-ahead now.
+  };
+  struct Wanted {
+    BlobId id;
+    uint64_t offset = 0;
+    ByteBuffer out;
+    Hit hit;  // Has all of the bytes, or none.
   };
   struct Holding {
     uint64_t length = 0;
@@ -70,9 +77,9 @@ class Volume {
     uint64_t corrupt_blocks = 0;
   };
 
-  // `options`, `disk` and `pins` must outlive the volume.
-  Volume(const Options& options, Disk& disk, Pins& pins, std::string directory,
-         size_t max_open_files);
+  // The references must outlive the volume.
+  Volume(const Options& options, Disk& disk, PageCache& page_cache, Pins& pins,
+         std::string directory, size_t max_open_files);
   ~Volume();
   Volume(const Volume&) = delete;
   Volume& operator=(const Volume&) = delete;
@@ -86,6 +93,9 @@ class Volume {
   // Copies verified bytes from `offset`, up to the first gap or the end of the chunk: none on a
   // miss. Trouble with clean bytes is a miss; with dirty ones it is kCorrupt or kIo.
   [[nodiscard]] Result<Hit> Read(BlobId id, uint64_t offset, ByteBuffer out, Use use);
+  // Fills those that have no hit yet and are all here, for a caller who checks the bytes. After any
+  // trouble it leaves them to Read.
+  void ReadUnchecked(std::span<Wanted> all);
   // Counts a read that the memory tier served.
   Hit Touch(BlobId id, ByteRange range, Use use);
   // Checks the first chunk at or after `offset`, and deals with damage as Read does. Returns that
@@ -120,6 +130,8 @@ class Volume {
   [[nodiscard]] std::vector<DirtyBlob> ListDirty(BlobId after, size_t limit);
   [[nodiscard]] std::optional<DirtyBlob> FindDirty(BlobId id);
 
+  // False for a whole blob that had better be read than lent: see PageCache.
+  [[nodiscard]] bool SuitsMemory(BlobId id);
   // Fails with kNotCached, or with kWouldBlock if the blob only needs verifying first.
   [[nodiscard]] Result<Loan> Borrow(BlobId id, uint64_t size);
   void Return(const Loan& loan);
@@ -191,11 +203,13 @@ class Volume {
 
   const Options& options_;
   Disk& disk_;
+  PageCache& page_cache_;
   Pins& pins_;
   const std::string directory_;
   UniqueFd directory_lock_;
   Journal journal_;
   Drive drive_;
+  StreamReader streams_{drive_, page_cache_};
 
   // Lock order: DataFile::content_mutex, this, then the mutexes inside the journal, drive and pins.
   std::mutex mutex_;

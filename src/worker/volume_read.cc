@@ -8,6 +8,7 @@
 #include "base/cancel.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "worker/scatter_read.h"
 #include "worker/volume.h"
 
 namespace pcache::worker {
@@ -33,13 +34,34 @@ uint32_t CrcOfNext(std::span<ByteBuffer> parts, size_t length) {
   return crc;
 }
 
+template <typename Visit>
+void ForEachChunkOf(ByteRange range, const Visit& visit) {
+  for (uint64_t start = range.offset; start < range.end();) {
+    const uint64_t end = std::min(range.end(), RoundDown(start, kChunkBytes) + kChunkBytes);
+    visit(ByteRange{start, end - start});
+    start = end;
+  }
+}
+
+bool HasBlocksOf(Blob& blob, ByteRange range) {
+  bool all = true;
+  ForEachChunkOf(range, [&](ByteRange part) {
+    const Chunk* chunk = blob.FindChunk(ChunkOf(part.offset));
+    all = all && chunk != nullptr && (MaskOf(part) & ~chunk->present) == 0;
+  });
+  return all;
+}
+
 }  // namespace
 
 // What is needed to read and check some blocks of one chunk without the lock.
 struct Volume::ReadPlan {
   DataFilePtr file;
   uint32_t base = 0;
+  uint64_t length = 0;  // Of the blob.
   bool dirty = false;
+  bool may_stream = false;
+  bool for_user = false;
   ByteRange wanted;  // Empty on a miss.
   ByteRange blocks;  // The whole blocks around it.
   std::array<uint32_t, kChunkBlocks> crcs{};
@@ -56,6 +78,7 @@ Volume::ReadPlan Volume::PlanRead(Blob& blob, ByteRange range) {
   if (end <= range.offset) return plan;
   plan.file = blob.file->shared_from_this();
   plan.base = blob.base;
+  plan.length = blob.length;
   plan.dirty = blob.dirty;
   plan.wanted = {range.offset, end - range.offset};
   plan.blocks = {start, std::min(RoundUp(end, kBlockBytes), blob.length) - start};
@@ -69,8 +92,13 @@ Result<BlockMask> Volume::ReadBlocks(const ReadPlan& plan, ByteBuffer out) {
   const size_t tail = plan.blocks.end() - plan.wanted.end();
   const ByteBuffer scratch = head + tail > 0 ? EdgeScratch() : ByteBuffer();
   std::array parts = {scratch.first(head), out.first(plan.wanted.length), scratch.last(tail)};
-  Status read = drive_.Read(*plan.file, plan.base + plan.blocks.offset, parts,
-                            options_.disk_patience * (plan.dirty ? kDirtyPatienceFactor : 1));
+  const Duration patience = options_.disk_patience * (plan.dirty ? kDirtyPatienceFactor : 1);
+  Status read = [&]() -> Status {
+    const StreamReader::Request stream{*plan.file,         plan.length,   plan.blocks,
+                                       plan.wanted.length, plan.for_user, patience};
+    if (plan.may_stream && PCACHE_TRY(streams_.Read(stream, parts))) return {};
+    return drive_.Read(*plan.file, plan.base + plan.blocks.offset, parts, patience);
+  }();
   if (Is(read, Code::kCorrupt)) return MaskOf(plan.blocks);
   PCACHE_TRY(std::move(read));
   BlockMask damaged = 0;
@@ -85,11 +113,14 @@ Result<Volume::Hit> Volume::Read(BlobId id, uint64_t offset, ByteBuffer out, Use
   // Readers hold nothing, so eviction can take the bytes from under them. Only a second mismatch in
   // the same place is damage.
   DataFilePtr mismatched;
+  const bool for_user = use == Use::kOpening || use == Use::kContinuing;
   while (true) {
     Lock lock(mutex_);
     Blob* blob = catalog_.Find(id);
     if (blob == nullptr || (!blob->dirty && !healthy())) return Hit();
-    const ReadPlan plan = PlanRead(*blob, {offset, out.size()});
+    ReadPlan plan = PlanRead(*blob, {offset, out.size()});
+    plan.may_stream = mismatched == nullptr;
+    plan.for_user = for_user;
     if (plan.wanted.length == 0) {
       if (blob->damaged) return Fail(Code::kCorrupt, "the end of dirty blob {} is lost", id.hex());
       return Hit();
@@ -110,6 +141,28 @@ Result<Volume::Hit> Volume::Read(BlobId id, uint64_t offset, ByteBuffer out, Use
       mismatched = nullptr;
     }
   }
+}
+
+void Volume::ReadUnchecked(std::span<Wanted> all) {
+  std::vector<Scattered> ranges;
+  std::vector<Wanted*> found;
+  Lock lock(mutex_);
+  for (Wanted& wanted : all) {
+    const ByteRange range{wanted.offset, wanted.out.size()};
+    Blob* blob = wanted.hit.bytes == 0 && range.length > 0 ? catalog_.Find(wanted.id) : nullptr;
+    if (blob == nullptr || blob->dirty || range.end() > blob->length || !HasBlocksOf(*blob, range))
+      continue;
+    ForEachChunkOf(range, [&](ByteRange part) {
+      const Hit hit = CountRead(*blob, part, Use::kContinuing);
+      wanted.hit = {range.length, hit.hot, wanted.hit.window_moved || hit.window_moved};
+    });
+    ranges.push_back(
+        {blob->file->shared_from_this(), blob->file->bytes, blob->base + range.offset, wanted.out});
+    found.push_back(&wanted);
+  }
+  lock.unlock();
+  if (healthy() && ReadScattered(drive_, page_cache_, ranges, options_.disk_patience)) return;
+  for (Wanted* wanted : found) wanted->hit.bytes = 0;
 }
 
 Status Volume::NoteDamage(BlobId id, const ReadPlan& plan, BlockMask blocks) {
@@ -241,6 +294,16 @@ Result<Volume::Holding> Volume::Stat(BlobId id, ByteRange range) {
     }
   }
   return holding;
+}
+
+bool Volume::SuitsMemory(BlobId id) {
+  Lock lock(mutex_);
+  Blob* blob = catalog_.Find(id);
+  if (blob == nullptr || blob->in_segment() || blob->present_bytes() != blob->length) return true;
+  const DataFilePtr file = blob->file->shared_from_this();
+  const uint64_t length = blob->length;
+  lock.unlock();
+  return !healthy() || streams_.SuitsMemory(*file, length, options_.disk_patience);
 }
 
 Result<Volume::Loan> Volume::Borrow(BlobId id, uint64_t size) {

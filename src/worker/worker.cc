@@ -160,7 +160,7 @@ class Service final : public Local {
 
   Result<pb::Loan> Borrow(const pb::BorrowBlobRequest& request, rpc::Payload& payload) {
     const BlobId id = PCACHE_TRY(ParseId(request.id()));
-    Cache::Lent lent = PCACHE_TRY(cache_.Borrow(id, request.size(), {}));
+    Cache::Lent lent = PCACHE_TRY(cache_.Borrow(id, request, {}));
     payload.descriptor = std::move(lent.descriptor);
     pb::Loan loan;
     loan.set_id(lent.loan);

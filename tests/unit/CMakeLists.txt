@@ -20,6 +20,7 @@ pcache_test(store pcache_store)
 set_tests_properties(store PROPERTIES TIMEOUT 900) # It sits out etcd's elections and timeouts.
 pcache_test(origin pcache_origin)
 pcache_test(rpc pcache_rpc)
+pcache_test(fabric pcache_rpc)
 pcache_test(placement pcache_placement)
 pcache_test(dataset pcache_tar)
 pcache_test(preload pcache_base)

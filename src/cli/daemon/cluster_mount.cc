@@ -15,6 +15,7 @@
 #include "connect/local_servers.h"
 #include "connect/target.h"
 #include "rpc/daemon_methods.h"
+#include "rpc/rdma/fabric.h"
 
 namespace pcache::cli {
 namespace {
@@ -31,7 +32,9 @@ class ClusterMount final : public Service {
 
   Status Start(StateDirectory& state) {
     PCACHE_TRY(http_.Bind(plan_.process.http));
-    view_ = PCACHE_TRY(connect::ConnectCluster(access_));
+    const uint64_t memory = plan_.node.memory_bytes();
+    const auto fabric = std::make_shared<rpc::Fabric>(rpc::FabricOptions{plan_.rdma, memory / 10});
+    view_ = PCACHE_TRY(connect::ConnectCluster(access_, fabric));
     access_.set_cluster(view_->map()->message().name());
     if (view_->map()->message().closing() && !heritage_.after_crash) {
       return Fail(Code::kUnavailable, "the cluster is shutting down; mount once it is back");
@@ -40,7 +43,6 @@ class ClusterMount final : public Service {
       PCACHE_TRY(CheckWriteThrough());
     access_.set_worker(PCACHE_TRY(ChooseWorker()));
 
-    const uint64_t memory = plan_.node.memory_bytes();
     auto client = client::ConnectNamespace(*view_, {.root = access_.root(),
                                                     .home = access_.worker(),
                                                     .memory_bytes = memory / 4,
@@ -166,7 +168,9 @@ class ClusterMount final : public Service {
   std::unique_ptr<cluster::View> view_;
   std::unique_ptr<client::Client> client_;
   rpc::Dispatcher dispatcher_;
-  MountDoor door_{plan_, heritage_, dispatcher_, kClusterDetachTime, nullptr};
+  MountDoor door_{
+      plan_, heritage_, dispatcher_, kClusterDetachTime,
+      [this](pb::DaemonStatus& status) { *status.mutable_transport() = view_->transport(); }};
   HttpDoor http_;
 };
 

@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view kFileScheme = "file://";
 
 Status PlanOneNode(const Arguments& arguments, const connect::MountTable& table, MountPlan& plan) {
-  for (const char* flag : {"worker", "cluster", "secret-file", "key-file", "tls"}) {
+  for (const char* flag : {"worker", "cluster", "secret-file", "key-file", "tls", "rdma"}) {
     if (!arguments.IsTyped(flag)) continue;
     return Fail(Code::kInvalid, "--{} is for a cluster; mount pcache://HOST:PORT/PATH to use one",
                 flag);
@@ -63,8 +63,10 @@ Status PlanClusterMount(const Arguments& arguments, const connect::MountTable& t
   if (arguments.Has("worker") && !plan.without_worker) {
     plan.worker_state = PCACHE_TRY(table.Resolve(arguments.Text("worker")));
   }
-  plan.cluster =
-      PCACHE_TRY(connect::FindCluster(table, ConnectionSettings(arguments), source)).cluster;
+  const connect::Target target =
+      PCACHE_TRY(connect::FindCluster(table, ConnectionSettings(arguments), source));
+  plan.cluster = target.cluster;
+  plan.rdma = target.rdma;
   plan.cluster->set_root(url.path);
   return {};
 }

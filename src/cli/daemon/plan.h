@@ -8,6 +8,7 @@
 #include "cli/daemon/process.h"
 #include "connect/mount_table.h"
 #include "proto/daemon.pb.h"
+#include "rpc/rdma/choice.h"
 
 namespace pcache::cli {
 
@@ -22,6 +23,7 @@ struct MountPlan {
 
   // For a mount of a cluster, whose `node` has neither a link nor a cache.
   std::optional<pb::ClusterAccess> cluster;
+  rpc::FabricChoice rdma;
   std::string worker_state;  // Empty to look for this node's.
   bool without_worker = false;
   bool for_volumes = false;

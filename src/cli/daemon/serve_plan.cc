@@ -159,6 +159,7 @@ std::vector<Flag> ServeFlags() {
       {"advertise", kAddresses, "HOST:PORT", "What other nodes dial, if that differs; repeatable"},
       {"rack", kText, "NAME", "Copies of a write go to different racks"},
       {"tls", kSwitch, "", "Use TLS on every connection"},
+      kRdmaFlag,
       kSecretFileFlag,
   };
   for (const Flag& flag : NodeFlags()) flags.push_back(flag);
@@ -194,6 +195,7 @@ Result<ServePlan> PlanServe(const Arguments& arguments, const connect::MountTabl
   server.state = plan.process.state;
   server.http = plan.process.http;
   server.tls = arguments.IsOn("tls");
+  server.rdma = PCACHE_TRY(ConnectionSettings(arguments).ChooseFabric());
   server.memory_bytes = plan.node.memory_bytes();
   server.cache_bytes = plan.node.cache_bytes();
   server.verify_always = plan.node.verify_always();

@@ -18,6 +18,7 @@
 #include "master/cluster/cluster_master.h"
 #include "rpc/cluster_methods.h"
 #include "rpc/daemon_methods.h"
+#include "rpc/rdma/fabric.h"
 #include "rpc/tracer.h"
 #include "rpc/worker_methods.h"
 #include "store/rebased_store.h"
@@ -41,7 +42,8 @@ struct ServerShares {
     master = part * 2;
     jobs = part;
     origin = part * 3;
-    transport = part * 3;
+    fabric = plan.rdma.MayFindDevices() ? part * 3 / 2 : 0;
+    transport = (part * 3) - fabric;
     worker = part * 6;
   }
 
@@ -49,6 +51,7 @@ struct ServerShares {
   uint64_t master;
   uint64_t jobs;
   uint64_t origin;
+  uint64_t fabric;
   uint64_t transport;
   uint64_t worker;
 };
@@ -169,10 +172,10 @@ class RunningServer final : public Server {
   Status ConnectView() {
     const cluster::ViewOptions options{
         .masters = plan_.cluster,
-
         .dial = {.credential = {.secret = plan_.secret},
                  .cluster = plan_.worker ? identity_.cluster : "",
-                 .require_tls = plan_.tls},
+                 .require_tls = plan_.tls,
+                 .fabric = fabric_},
         .own_master = {identity_.id, plan_.master ? &master_methods_ : nullptr}};
     for (bool warned = false;; warned = true) {
       Result<std::unique_ptr<cluster::View>> view = cluster::Connect(options);
@@ -239,11 +242,17 @@ class RunningServer final : public Server {
     });
     // Where the masters insist on TLS, so does every worker.
     tls_ = plan_.tls || view_->map()->message().tls();
+    if (tls_) {
+      fabric_->Forgo("TLS is on, and RDMA would send the bytes in the clear");
+    } else if (plan_.worker) {
+      fabric_->Start();
+    }
     server_ = PCACHE_TRY(rpc::Serve(std::move(listeners),
                                     {.cluster = identity_.cluster,
                                      .secret = plan_.secret,
                                      .tls = tls_,
-                                     .buffer_bytes = memory_.transport},
+                                     .buffer_bytes = memory_.transport,
+                                     .fabric = plan_.worker ? fabric_ : nullptr},
                                     all_methods_));
     return {};
   }
@@ -288,6 +297,8 @@ class RunningServer final : public Server {
   std::atomic<bool> told_to_stop_ = false;
 
   // Each of these uses those above it.
+  const std::shared_ptr<rpc::Fabric> fabric_ =
+      std::make_shared<rpc::Fabric>(rpc::FabricOptions{plan_.rdma, memory_.fabric});
   LinkOrigins origins_{memory_.origin};
   rpc::Dispatcher master_methods_;
   std::unique_ptr<master::ClusterMaster> master_;

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/ids.h"
+#include "rpc/rdma/choice.h"
 #include "store/etcd/etcd_store.h"
 
 namespace pcache::cli {
@@ -20,6 +21,7 @@ struct ServerPlan {
   std::vector<std::string> advertise;  // By default the listening addresses, wildcards spelt out.
   std::string http;                    // Empty for none.
   bool tls = false;
+  rpc::FabricChoice rdma;
   uint64_t memory_bytes = kGiB;
 
   // For a master. Without a URL the store is embedded. The rest also serves links' own stores.

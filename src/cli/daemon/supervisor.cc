@@ -15,6 +15,7 @@
 #include <filesystem>
 
 #include "base/log.h"
+#include "base/poll.h"
 #include "base/slash_path.h"
 #include "base/thread_pool.h"
 #include "cli/daemon/handover.h"
@@ -48,11 +49,6 @@ Result<Word> Hear(rpc::Stream& line) {
   Word word = Word::kStopping;
   PCACHE_TRY(line.Receive(std::as_writable_bytes(std::span(&word, 1))));
   return word;
-}
-
-bool HasEvents(int fd, int16_t events, Duration wait = {}) {
-  pollfd watched{.fd = fd, .events = events};
-  return poll(&watched, 1, static_cast<int>(wait / 1ms)) > 0;
 }
 
 class Supervisor {
@@ -118,7 +114,7 @@ class Supervisor {
       for (const Instant due = Now() + pause; Now() < due && !stopping_;) Attend(due - Now());
       if (handed_over_) return {};
       // An error on the connection means that it has been unmounted.
-      if (stopping_ || HasEvents(holdings_.connection.get(), 0)) return AwaitExit();
+      if (stopping_ || IsReady(holdings_.connection.get(), 0)) return AwaitExit();
       if (Now() - vacant_since > kLongestVacancy) {
         LetGo();
         return Fail(Code::kIo, "no daemon could start for {} minutes; giving up",
@@ -173,7 +169,7 @@ class Supervisor {
       return Say(line, Word::kReady, service.door()->connection());
     };
     const auto running = [&](Service& service) {
-      if (!HasEvents(line.socket(), POLLIN) || Hear(line) != Word::kAbdicate) return;
+      if (!IsReady(line.socket(), POLLIN) || Hear(line) != Word::kAbdicate) return;
       service.door()->Abdicate();
       LogInfo("leaving the mount to a newer daemon");
       _exit(0);
@@ -258,7 +254,7 @@ class Supervisor {
   // One that is still starting, or does not go when asked, is as well off killed.
   void Depose() {
     if (line_ && ready_ && Say(*line_, Word::kAbdicate)) {
-      while (line_ && HasEvents(line_->socket(), POLLIN, kAbdicationTime)) HearDaemon();
+      while (line_ && IsReady(line_->socket(), POLLIN, kAbdicationTime)) HearDaemon();
     }
     if (line_) Signal(SIGKILL);
     while (line_) HearDaemon();

@@ -68,8 +68,8 @@ class VersionFile final : public Stretch {
                 std::move(owner)),
         index_(index) {}
 
-  Result<std::unique_ptr<Descriptor>> Borrow() override {
-    return version().passthrough().Borrow(index_);
+  Result<std::unique_ptr<Descriptor>> Borrow(Lend lend) override {
+    return version().passthrough().Borrow(index_, lend);
   }
 
  private:
@@ -87,8 +87,9 @@ class StoredObject final : public Stretch {
  public:
   using Stretch::Stretch;
 
-  Result<std::unique_ptr<Descriptor>> Borrow() override {
-    return version().supply().Borrow(location().object);
+  Result<std::unique_ptr<Descriptor>> Borrow(Lend /*lend*/) override {
+    return version().supply().Borrow(location().object,
+                                     Lend::kAlways);  // It is there to be mapped.
   }
 
  private:

@@ -57,10 +57,12 @@ bool LocalObjects::Map(std::span<const dataset::ObjectIndex> objects, bool now) 
   const Result<std::vector<bool>> whole = supply_.AreHere(due);
   for (size_t i = 0; whole && i < due.size() && !Cancelled(); ++i) {
     if (!(*whole)[i]) continue;
-    if (MapOne(due[i].object)) {
+    if (const Status mapped = MapOne(due[i].object)) {
       any = true;
     } else {
-      slots_[due[i].object].ask_at = Now() + kLocalRefusalPause;
+      // One that memory has no room for is among many.
+      slots_[due[i].object].ask_at =
+          Now() + (Is(mapped, Code::kWouldBlock) ? kMappingLifetime : kLocalRefusalPause);
     }
   }
   return any;
@@ -72,7 +74,7 @@ Status LocalObjects::MapOne(dataset::ObjectIndex object) {
   if (size < kMinLentBytes) {
     mapping = PCACHE_TRY(Copy(object, size));
   } else {
-    const std::unique_ptr<Descriptor> lent = PCACHE_TRY(supply_.Borrow(object));
+    const std::unique_ptr<Descriptor> lent = PCACHE_TRY(supply_.Borrow(object, Lend::kFromMemory));
     mapping = PCACHE_TRY(Mapping::OfFile(lent->fd(), size));
   }
 

@@ -26,8 +26,9 @@ Result<std::unique_ptr<Mapping>> CopyManifestAfresh(Supply& supply, uint64_t siz
 }
 
 Result<std::unique_ptr<Mapping>> MapOrCopyManifest(Supply& supply, uint64_t size) {
-  auto lent = supply.Borrow(kManifestObject);
-  if (!lent && supply.WarmHere(kWholeManifest)) lent = supply.Borrow(kManifestObject);
+  auto lent = supply.Borrow(kManifestObject, Lend::kAlways);
+  if (!lent && supply.WarmHere(kWholeManifest))
+    lent = supply.Borrow(kManifestObject, Lend::kAlways);
   if (lent) {
     if (auto mapping = Mapping::OfFile((*lent)->fd(), size)) return mapping;
   }

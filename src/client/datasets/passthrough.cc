@@ -19,14 +19,14 @@ constexpr size_t kMaxQueuedFileChecks = 16;
 Passthrough::Passthrough(const dataset::Manifest& manifest, Supply& supply)
     : manifest_(manifest), supply_(supply), checker_("pcache-check", 1, kMaxQueuedFileChecks) {}
 
-Result<std::unique_ptr<Descriptor>> Passthrough::Borrow(dataset::FileIndex file) {
+Result<std::unique_ptr<Descriptor>> Passthrough::Borrow(dataset::FileIndex file, Lend lend) {
   const auto unchecked = [] { return Fail(Code::kNotCached, "it has not passed its check"); };
   const dataset::Location location = PCACHE_TRY(manifest_.Locate(file));
   if (location.size < kMinLentBytes ||
       PCACHE_TRY(manifest_.GetObject(location.object)).size != location.size) {
     return Fail(Code::kNotCached, "it is not an object of its own");
   }
-  std::unique_ptr<Descriptor> lent = PCACHE_TRY(supply_.Borrow(location.object));
+  std::unique_ptr<Descriptor> lent = PCACHE_TRY(supply_.Borrow(location.object, lend));
   struct stat status{};
   if (fstat(lent->fd(), &status) != 0) return FailErrno(errno, "examine a cache file");
   const Duration changed =

@@ -17,7 +17,7 @@ class Passthrough {
   Passthrough(const dataset::Manifest& manifest, Supply& supply);
 
   // Follows File::Borrow. A very large file fails until it has been checked in the background.
-  [[nodiscard]] Result<std::unique_ptr<Descriptor>> Borrow(dataset::FileIndex file);
+  [[nodiscard]] Result<std::unique_ptr<Descriptor>> Borrow(dataset::FileIndex file, Lend lend);
 
  private:
   // Tells a cache file from its successor, and from itself after a write.

@@ -75,16 +75,14 @@ Status Supply::Read(dataset::ObjectIndex object, uint64_t offset, ByteBuffer out
   });
 }
 
-Status Supply::ReadPieces(std::span<const Piece> pieces, pb::Reach reach) {
+Status Supply::ReadPieces(std::span<const Piece> pieces, const pb::ReadBlobsRequest& terms) {
   return objects_.WithCurrent([&]() -> Status {
-    while (!pieces.empty()) pieces = pieces.subspan(PCACHE_TRY(ReadSome(pieces, reach)));
+    while (!pieces.empty()) pieces = pieces.subspan(PCACHE_TRY(ReadSome(pieces, terms)));
     return {};
   });
 }
 
-Result<size_t> Supply::ReadSome(std::span<const Piece> pieces, pb::Reach reach) {
-  pb::ReadBlobsRequest request;
-  request.set_reach(reach);
+Result<size_t> Supply::ReadSome(std::span<const Piece> pieces, pb::ReadBlobsRequest request) {
   std::map<dataset::ObjectIndex, uint32_t> numbers;
   size_t bytes = 0;
   bool adjoining = true;
@@ -190,12 +188,13 @@ Result<std::vector<Residency>> Supply::Stat(rpc::Channel& worker,
   return found;
 }
 
-Result<std::unique_ptr<Descriptor>> Supply::Borrow(dataset::ObjectIndex object) {
+Result<std::unique_ptr<Descriptor>> Supply::Borrow(dataset::ObjectIndex object, Lend lend) {
   const Objects::BlobPtr blob = PCACHE_TRY(objects_.Get(object));
   pb::BorrowBlobRequest request;
   request.set_id(blob->id());
   request.set_size(blob->size());
   request.set_grant(blob->grant());
+  request.set_from_memory(lend == Lend::kFromMemory);
   return BorrowBlob(workers_, request);
 }
 

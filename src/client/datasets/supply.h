@@ -37,8 +37,9 @@ class Supply {
   Supply(Objects& objects, rpc::Channel& workers) : objects_(objects), workers_(workers) {}
 
   [[nodiscard]] Status Read(dataset::ObjectIndex object, uint64_t offset, ByteBuffer out);
-  // In as few requests as frames allow. With UPSTREAM they go past this node's worker.
-  [[nodiscard]] Status ReadPieces(std::span<const Piece> pieces, pb::Reach reach);
+  // In as few requests as frames allow, each like `terms`. With UPSTREAM they go past this node's
+  // worker.
+  [[nodiscard]] Status ReadPieces(std::span<const Piece> pieces, const pb::ReadBlobsRequest& terms);
 
   // Only a hint: if it fails, the read says why. `window` is as in FetchBlobsRequest.
   void ReadAhead(std::span<const ObjectRange> ranges, pb::Reach reach, uint64_t window = 0);
@@ -50,7 +51,7 @@ class Supply {
   [[nodiscard]] Result<std::vector<Residency>> Measure(std::span<const ObjectRange> ranges);
   // Whether this node has all of each. Fails with kUnreachable if it has no worker that answers.
   [[nodiscard]] Result<std::vector<bool>> AreHere(std::span<const ObjectRange> ranges);
-  [[nodiscard]] Result<std::unique_ptr<Descriptor>> Borrow(dataset::ObjectIndex object);
+  [[nodiscard]] Result<std::unique_ptr<Descriptor>> Borrow(dataset::ObjectIndex object, Lend lend);
 
   // Returns the bytes freed.
   [[nodiscard]] Result<uint64_t> Evict(dataset::ObjectIndex object);
@@ -63,7 +64,8 @@ class Supply {
 
  private:
   // Returns how many of the leading pieces one request has filled.
-  [[nodiscard]] Result<size_t> ReadSome(std::span<const Piece> pieces, pb::Reach reach);
+  [[nodiscard]] Result<size_t> ReadSome(std::span<const Piece> pieces,
+                                        pb::ReadBlobsRequest request);
   [[nodiscard]] Status Fetch(rpc::Channel& worker, const pb::FetchBlobsRequest& terms,
                              std::span<const ObjectRange> ranges);
   [[nodiscard]] Result<std::vector<Residency>> Stat(rpc::Channel& worker,

@@ -215,7 +215,15 @@ Status VersionReader::AskWorkers(std::vector<Piece>& pieces, Way way, pb::Reach 
   }
 
   Status read;
-  if (way == Way::kBatch) read = supply_.ReadPieces(pieces, reach);
+  pb::ReadBlobsRequest terms;
+  terms.set_reach(reach);
+  // A worker that checks the bytes itself finds the damage on its disk, and mends it.
+  for (const bool unchecked : {true, false}) {
+    if (way != Way::kBatch || !read || pieces.empty()) break;
+    terms.set_unchecked(unchecked);
+    read = supply_.ReadPieces(pieces, terms);
+    if (read && unchecked) std::erase_if(pieces, std::mem_fn(&Piece::IsSound));
+  }
   for (size_t i = 0; way == Way::kStream && read && i < pieces.size(); ++i) {
     read = supply_.Read(pieces[i].object, pieces[i].offset, pieces[i].out);
   }

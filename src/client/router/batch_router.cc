@@ -94,6 +94,7 @@ Result<std::vector<BatchRouter::Share>> BatchRouter::Deal(const pb::ReadBlobsReq
 Result<bool> BatchRouter::Ask(const pb::ReadBlobsRequest& request, const Share& share) {
   pb::ReadBlobsRequest own;
   own.set_reach(request.reach() == pb::NOWHERE ? pb::NOWHERE : pb::UPSTREAM);
+  own.set_unchecked(request.unchecked());
   std::map<uint32_t, uint32_t> numbers;
   size_t bytes = 0;
   for (const Part& part : share.parts) {

@@ -24,31 +24,27 @@ IoMode PlainModeFor(const Features& features, uint32_t flags, bool starts_empty)
   return direct ? IoMode::kDirect : IoMode::kCached;
 }
 
-// The cache file is in the page cache already. Reading it directly saves filling a second copy.
-bool ReadsDirectly(const Features& features, const FileHandle& handle, const KnownNode& known,
-                   uint64_t size) {
-  return handle.descriptor && size >= kMinDirectReadBytes && features.map_direct_files &&
-         !known.wants_pages;
+// Reading a large file directly saves filling pages with a second copy of what the cache has.
+bool MayReadDirectly(const Features& features, const KnownNode& known, uint64_t size) {
+  return size >= kMinDirectReadBytes && features.map_direct_files && !known.wants_pages;
 }
 
-// The cache file, if it holds exactly the version that the handle was opened at.
-std::unique_ptr<client::Descriptor> TryBorrow(const FileHandle& handle) {
-  Result<std::unique_ptr<client::Descriptor>> descriptor = handle.file->Borrow();
-  if (!descriptor) return nullptr;
+// Gives the handle the cache file, if that holds exactly the version that it was opened at. Returns
+// whether the file is wholly on this node, even if the worker would rather stream it from the disk.
+bool TryBorrow(FileHandle& handle, bool may_stream) {
+  auto descriptor =
+      handle.file->Borrow(may_stream ? client::Lend::kFromMemory : client::Lend::kAlways);
+  if (!descriptor) return Is(descriptor, Code::kWouldBlock);
   const Result<client::Attributes> now = handle.file->GetAttributes();
-  return now && now->data_version == handle.opened_version ? *std::move(descriptor) : nullptr;
+  if (now && now->data_version == handle.opened_version) handle.descriptor = *std::move(descriptor);
+  return handle.descriptor != nullptr;
 }
 
-// Returns 0 if the handle must be a plain one, in which case it may be left with a descriptor.
-BackingId TryPassthrough(Session& session, FileHandle& handle, const KnownNode& known,
-                         uint64_t size) {
+// Returns 0 if the handle must be a plain one, in which case it keeps its descriptor.
+BackingId TryPassthrough(Session& session, FileHandle& handle, const KnownNode& known) {
   BackingId offered = 0;
-  if (session.borrows && known.backing == 0 && size >= kMinBorrowedBytes) {
-    handle.descriptor = TryBorrow(handle);
-    if (handle.descriptor && known.plain_handles == 0 &&
-        !session.refusals.AwaitsWriter(handle.ino)) {
-      offered = session.backings.Register(*handle.descriptor);
-    }
+  if (handle.descriptor && known.plain_handles == 0 && !session.refusals.AwaitsWriter(handle.ino)) {
+    offered = session.backings.Register(*handle.descriptor);
   }
   const BackingId backing =
       session.nodes.OpenPassthrough(handle.node, offered, handle.opened_version);
@@ -119,16 +115,20 @@ Result<OpenOut> OpenNode(Session& session, const Request& request, const fuse_op
   handle->opened_version = attributes.data_version;
   if (!session.nodes.Observe(id, attributes) && !retry) return stale();
 
+  bool reads_directly = false;
   if (!handle->writable) {
-    if (const BackingId backing = TryPassthrough(session, *handle, known, attributes.size)) {
+    if (session.borrows && known.backing == 0 && attributes.size >= kMinBorrowedBytes) {
+      const bool may_stream = MayReadDirectly(session.features, known, attributes.size);
+      reads_directly = TryBorrow(*handle, may_stream) && may_stream;
+    }
+    if (const BackingId backing = TryPassthrough(session, *handle, known)) {
       handle->mode = IoMode::kPassthrough;
       return Publish(session, request, handle, backing);
     }
   }
   const bool truncates = (in.flags & O_TRUNC) != 0;
-  const IoMode mode = ReadsDirectly(session.features, *handle, known, attributes.size)
-                          ? IoMode::kDirect
-                          : PlainModeFor(session.features, in.flags, truncates);
+  const IoMode mode =
+      reads_directly ? IoMode::kDirect : PlainModeFor(session.features, in.flags, truncates);
   if (!TryPlain(session, *handle, known, mode)) {
     session.nodes.Retire(id);
     return retry ? Fail(Code::kConflict, "passthrough handles hold the node") : stale();

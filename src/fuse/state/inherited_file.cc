@@ -29,8 +29,8 @@ class LateFile final : public client::File {
   Result<uint64_t> Seek(uint64_t offset, bool data) override {
     return PCACHE_TRY(Get())->Seek(offset, data);
   }
-  Result<std::unique_ptr<client::Descriptor>> Borrow() override {
-    return PCACHE_TRY(Get())->Borrow();
+  Result<std::unique_ptr<client::Descriptor>> Borrow(client::Lend lend) override {
+    return PCACHE_TRY(Get())->Borrow(lend);
   }
 
  private:

@@ -36,7 +36,7 @@ Status Download::Read(ByteRange range, const std::function<Status(ByteView)>& si
 }
 
 std::unique_ptr<client::Descriptor> Download::Borrow() {
-  auto descriptor = file_->Borrow();
+  auto descriptor = file_->Borrow(client::Lend::kFromMemory);
   return descriptor && CheckUnchanged() ? *std::move(descriptor) : nullptr;
 }
 

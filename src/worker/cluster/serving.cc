@@ -180,8 +180,7 @@ Result<pb::Loan> Serving::Borrow(const pb::BorrowBlobRequest& request, rpc::Payl
   if (!payload.takes_descriptor) {
     return Fail(Code::kNotCached, "a file can be lent only over the worker's Unix socket");
   }
-  Cache::Lent lent =
-      PCACHE_TRY(parts_.local.cache().Borrow(id, request.size(), payload.access_key));
+  Cache::Lent lent = PCACHE_TRY(parts_.local.cache().Borrow(id, request, payload.access_key));
   payload.descriptor = std::move(lent.descriptor);
   pb::Loan loan;
   loan.set_id(lent.loan);
@@ -211,6 +210,7 @@ Result<pb::WorkerStatus> Serving::Describe(const pb::Empty& request, rpc::Payloa
   status.set_served_bytes(served_bytes_);
   status.set_hedged_reads(parts_.peers.hedged_reads());
   status.set_extra_replicas(demand_.CountExtras());
+  *status.mutable_transport() = parts_.view.transport();
   if (payload.access_key.empty()) return status;
   for (pb::WorkerStatus::Disk& disk : *status.mutable_disks()) {
     disk.clear_path();

@@ -106,7 +106,7 @@ TEST_F(ClusterReading, ASecondReadIsLocalAndCanBeLent) {
   EXPECT_TRUE(ReadsAll(user));
   EXPECT_EQ(Total(&pb::WorkerStatus::served_bytes), served);
   const auto file = Must(user.client->Open(user.Ref("/data/model"), client::Access::kRead));
-  EXPECT_GE(Must(file->Borrow())->fd(), 0);
+  EXPECT_GE(Must(file->Borrow(client::Lend::kAlways))->fd(), 0);
 }
 
 TEST_F(ClusterReading, ANodeWithNoDiskUsesTheOthers) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <condition_variable>
 #include <filesystem>
@@ -138,6 +139,18 @@ class FaultyDisk final : public worker::Disk {
     return space;
   }
 
+  Status ReadTogether(std::span<const worker::File::Pages> all) override {
+    if (!has_ring) return Fail(Code::kUnsupported, "there is no io_uring");
+    PCACHE_TRY(Enter(all.front().file->path(), Call::kLook));
+    return Disk::ReadTogether(all);
+  }
+
+  worker::Memory MeasureMemory() override { return {memory_bytes, free_memory_bytes}; }
+
+  std::atomic<bool> has_ring = true;
+  std::atomic<uint64_t> memory_bytes = 64 * kGiB;
+  std::atomic<uint64_t> free_memory_bytes = 32 * kGiB;
+
   uint64_t BootId() override {
     const std::scoped_lock lock(mutex_);
     return boot_id_;
@@ -168,6 +181,10 @@ class FaultyDisk final : public worker::Disk {
       if (wait == Wait::kNo && disk_.Hangs(path())) return Fail(Code::kWouldBlock, "would block");
       PCACHE_TRY(disk_.Enter(path(), Call::kLook));
       return File::Read(offset, parts, wait);
+    }
+    Status ReadPages(const Pages& pages) override {
+      PCACHE_TRY(disk_.Enter(path(), Call::kLook));
+      return File::ReadPages(pages);
     }
     Status Write(uint64_t offset, ByteView bytes) override {
       const Guard lock = PCACHE_TRY(disk_.Enter(path(), Call::kWrite));

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "rpc/frame.h"
+#include "rpc/rdma/fabric.h"
+
+namespace pcache::rpc {
+
+// Takes the payloads of one call across a connection: by RDMA where both ends can, and otherwise,
+// or if that fails, on the connection itself. So the fabric's trouble never fails a call.
+// Its failures are the connection's. docs/formats/wire.md has the steps.
+class Courier {
+ public:
+  // `fabric` may be null.
+  Courier(Connection& connection, Fabric* fabric, FabricPeer peer);
+
+  [[nodiscard]] static FabricPeer PeerIn(const pb::FrameHeader& header) {
+    return {header.fabric_id(), header.fabric_kind()};
+  }
+  // Tells the peer that this end takes offers, if it does.
+  void Invite(pb::FrameHeader& header) const;
+
+  // As Connection::Send. Returns what the peer said instead of taking an offer, if it did.
+  [[nodiscard]] Result<std::optional<FrameHead>> Send(pb::FrameHeader& header,
+                                                      const Message* message, ByteView payload,
+                                                      int descriptor = -1);
+
+  // The two steps of receiving a frame's payload. The first leaves the connection alone.
+  [[nodiscard]] Status Fetch(const FrameHead& head, ByteBuffer out);
+  [[nodiscard]] Status Receive(const FrameHead& head, const Status& fetched, ByteBuffer out);
+
+ private:
+  Connection& connection_;
+  Fabric* const counter_;  // Null on a Unix socket.
+  Fabric* const fabric_;   // And under TLS, since RDMA would send the bytes in the clear.
+  const FabricPeer peer_;
+};
+
+}  // namespace pcache::rpc
