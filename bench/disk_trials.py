@@ -28,7 +28,7 @@ from tests.e2e.support.mount import Mount
 
 CACHE_OVER_MEMORY = 4
 PACK_BYTES = 64 * MIB
-READERS = 2
+READERS = 4
 # The disk's speed drifts by more than the two sides differ, so they take many short turns.
 TURNS = 5
 
