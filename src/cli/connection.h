@@ -17,7 +17,7 @@ inline constexpr Flag kSecretFileFlag{.name = "secret-file",
 inline constexpr Flag kRdmaFlag{.name = "rdma",
                                 .kind = Flag::Kind::kText,
                                 .value_name = "WAY",
-                                .help = "auto, off, or verbs or efa and then :DEVICE,... (auto)",
+                                .help = "auto, off, verbs[:DEVICE,...] or efa[:DEVICE,...] (auto)",
                                 .configurable = true};
 
 // The flags that go with kClusterFlag.

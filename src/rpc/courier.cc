@@ -21,7 +21,10 @@ Result<std::optional<FrameHead>> Courier::Send(pb::FrameHeader& header, const Me
   if (auto lending = fabric_ != nullptr ? fabric_->Lend(peer_, payload) : nullptr) {
     *header.mutable_offer() = lending->offer();
     PCACHE_TRY(connection_.Send(header, message));
-    FrameHead answer = PCACHE_TRY(connection_.ReceiveAnswer());
+    may_have_arrived_ = true;
+    Result<FrameHead> heard = connection_.ReceiveAnswer();
+    if (!heard) lending->NoteSilence();
+    FrameHead answer = PCACHE_TRY(std::move(heard));
     const pb::FrameHeader::Kind kind = answer.header.kind();
     if (kind == pb::FrameHeader::TAKEN) {
       lending->Settle({});
@@ -33,6 +36,7 @@ Result<std::optional<FrameHead>> Courier::Send(pb::FrameHeader& header, const Me
     lending->Settle(Fail(busy ? Code::kWouldBlock : Code::kUnavailable, "{}",
                          Printable(answer.header.error_message().substr(0, 256))));
     lending.reset();
+    may_have_arrived_ = false;
     PCACHE_TRY(connection_.SendPayload(payload));
   } else {
     PCACHE_TRY(connection_.Send(header, message, payload, descriptor));

@@ -26,6 +26,9 @@ class Courier {
                                                       const Message* message, ByteView payload,
                                                       int descriptor = -1);
 
+  // After Send has failed: whether the peer may have all of the frame even so.
+  [[nodiscard]] bool may_have_arrived() const { return may_have_arrived_; }
+
   // The two steps of receiving a frame's payload. The first leaves the connection alone.
   [[nodiscard]] Status Fetch(const FrameHead& head, ByteBuffer out);
   [[nodiscard]] Status Receive(const FrameHead& head, const Status& fetched, ByteBuffer out);
@@ -35,6 +38,7 @@ class Courier {
   Fabric* const counter_;  // Null on a Unix socket.
   Fabric* const fabric_;   // And under TLS, since RDMA would send the bytes in the clear.
   const FabricPeer peer_;
+  bool may_have_arrived_ = false;
 };
 
 }  // namespace pcache::rpc

@@ -26,7 +26,8 @@ Result<FrameHead> Exchange(ClientConnection& connection, Fabric* fabric, uint32_
   const auto sent = courier.Send(header, &request, payload.request);
   if (sent && *sent) return **sent;
   if (!sent) {
-    if (Is(sent, Code::kInterrupted) || !IsReady(connection.stream().socket(), POLLRDHUP)) {
+    if (Is(sent, Code::kInterrupted) || courier.may_have_arrived() ||
+        !IsReady(connection.stream().socket(), POLLRDHUP)) {
       return std::unexpected(sent.error());
     }
     // The server hung up without the whole request, and may have said why.

@@ -57,7 +57,7 @@ void CopyBlocks(Volume& from, Volume& to, BlobId id, uint64_t size, ByteRange ra
 Cache::Cache(const Options& options, Disk& disk)
     : options_(options),
       disk_(disk),
-      page_cache_(disk, options.memory_bytes / 8),
+      page_cache_(disk),
       pins_(disk, options.memory_bytes / 8),
       no_pins_(disk, 0),
       // A loan from an earlier process must not end one of ours.
@@ -88,9 +88,7 @@ Status Cache::Open() {
                          ShareOf(options_.memory_bytes / 8 * 5, member.capacity_bytes, total));
     member.scrubber = std::make_unique<Scrubber>(*member.volume, options_.scrub_pause);
   }
-  keeper_.emplace("pcache-keeper", [this] {
-    page_cache_.demand_buffers.Trim();
-    page_cache_.ahead_buffers.Trim();
+  pin_keeper_.emplace("pcache-pins", [this] {
     if (const Status kept = pins_.Checkpoint(); !kept) {
       LogDebug("cannot sync the pins: {}", kept.error().message);
     }

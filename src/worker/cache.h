@@ -103,7 +103,7 @@ class Cache {
   std::set<std::pair<BlobId, uint64_t>> promoting_;  // By offset.
 
   ThreadPool promoter_;
-  std::optional<Periodic> keeper_;
+  std::optional<Periodic> pin_keeper_;
 };
 
 }  // namespace pcache::worker

@@ -18,11 +18,10 @@ constexpr Duration kErrorMemory = 60s;
 // A checkpoint can leave a slow disk minutes of writing to do.
 constexpr int kSyncPatienceFactor = 20;
 
-// A full disk, a damaged file, an impatient caller and a lack of io_uring say nothing about the
-// hardware.
+// A full disk, a damaged file and an impatient caller say nothing about the hardware.
 bool BlamesDisk(const Error& error) {
   return error.code != Code::kNoSpace && error.code != Code::kCorrupt &&
-         error.code != Code::kInterrupted && error.code != Code::kUnsupported;
+         error.code != Code::kInterrupted;
 }
 
 }  // namespace
@@ -33,11 +32,14 @@ struct Drive::Call {
   std::optional<Status> outcome;
 };
 
-Drive::Drive(Disk& disk, std::string directory, size_t max_open_files, Duration patience)
+Drive::Drive(Disk& disk, std::string directory, size_t max_open_files, uint64_t buffer_bytes,
+             Duration patience)
     : disk_(disk),
       directory_(std::move(directory)),
       patience_(patience),
       open_files_(max_open_files),
+      demand_buffers_(buffer_bytes / 2),
+      ahead_buffers_(buffer_bytes / 2),
       helpers_("pcache-disk", kDiskHelpers, kMaxQueuedDiskCalls) {}
 
 std::string Drive::PathOf(const DataFile& file) const {
@@ -156,13 +158,17 @@ Result<UniqueFd> Drive::OpenReadOnly(const DataFile& file) {
 }
 
 Status Drive::RunDetached(Duration patience, std::function<Status()> work) {
-  return Await(*PCACHE_TRY(Detach(std::move(work))), patience);
+  const auto call = PCACHE_TRY(Detach([this, work = std::move(work)] { return Noted(work()); }));
+  return Await(*call, patience);
 }
 
 Result<std::shared_ptr<Drive::Call>> Drive::Detach(std::function<Status()> work) {
   auto call = std::make_shared<Call>();
   const bool queued = helpers_.TrySubmit([this, call, work = std::move(work)] {
-    Status outcome = Watched(work);
+    Status outcome = [&] {
+      const Calls::Entry entry(calls_);
+      return work();
+    }();
     const std::scoped_lock lock(call->mutex);
     call->outcome = std::move(outcome);
     call->finished.notify_all();

@@ -11,6 +11,7 @@
 #include "base/lru_cache.h"
 #include "base/thread_pool.h"
 #include "base/trace.h"
+#include "rpc/payload_pool.h"
 #include "worker/data_file.h"
 #include "worker/disk.h"
 
@@ -23,7 +24,8 @@ class Drive {
  public:
   struct Call;
 
-  Drive(Disk& disk, std::string directory, size_t max_open_files, Duration patience);
+  Drive(Disk& disk, std::string directory, size_t max_open_files, uint64_t buffer_bytes,
+        Duration patience);
 
   // Never blocks on a hung disk: what the page cache lacks is read by another thread, which the
   // caller leaves behind after `patience`. Fails with kCorrupt if the file is short or gone.
@@ -46,7 +48,8 @@ class Drive {
   // Runs `work` on another thread, and sets the disk aside if it takes longer than `patience`.
   // `work` may outlive the call, so it must own what it uses.
   [[nodiscard]] Status RunDetached(Duration patience, std::function<Status()> work);
-  // The same in two steps.
+  // The same in two steps, for reads that are made again by Read if they fail. So only their
+  // silence counts against the disk.
   [[nodiscard]] Result<std::shared_ptr<Call>> Detach(std::function<Status()> work);
   [[nodiscard]] Status Await(Call& call, Duration patience);
   // The first two may give null, for a file that is not among those kept open. The last may block.
@@ -74,6 +77,9 @@ class Drive {
   // Writes, reads and punches a scratch file, and takes the disk back if all of that works.
   [[nodiscard]] Status Probe();
 
+  // For reads past the page cache. Apart, so that reading ahead never keeps a reader waiting.
+  [[nodiscard]] rpc::PayloadPool& demand_buffers() { return demand_buffers_; }
+  [[nodiscard]] rpc::PayloadPool& ahead_buffers() { return ahead_buffers_; }
   [[nodiscard]] Disk& disk() const { return disk_; }
   [[nodiscard]] const std::string& directory() const { return directory_; }
   [[nodiscard]] std::string PathOf(const DataFile& file) const;
@@ -122,6 +128,8 @@ class Drive {
   int recent_errors_ = 0;
   Instant last_error_;
 
+  rpc::PayloadPool demand_buffers_;
+  rpc::PayloadPool ahead_buffers_;
   ThreadPool helpers_;
 };
 

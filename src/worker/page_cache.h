@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "base/clock.h"
-#include "rpc/payload_pool.h"
 #include "worker/disk.h"
 
 namespace pcache::worker {
@@ -24,17 +23,13 @@ class PageCache {
     uint64_t pass_bytes = 0;
   };
 
-  // `buffer_bytes` is for reading past it.
-  PageCache(Disk& disk, uint64_t buffer_bytes)
-      : demand_buffers(buffer_bytes / 2), ahead_buffers(buffer_bytes / 2), disk_(disk) {}
+  explicit PageCache(Disk& disk) : disk_(disk) {}
 
   // For a file that is wanted, and is not in memory.
   [[nodiscard]] bool Admits(History& history, uint64_t file_bytes);
   void NoteBypass(History& history, uint64_t bytes);
 
-  // Apart, so that reading ahead never keeps a reader waiting.
-  rpc::PayloadPool demand_buffers;
-  rpc::PayloadPool ahead_buffers;
+  // For WorkerStatus.
   std::atomic<uint64_t> direct_bytes = 0;
   std::atomic<uint64_t> ring_bytes = 0;
 

@@ -67,11 +67,11 @@ class Volleys {
   Result<rpc::PayloadPool::Buffer> TakeBuffer() {
     while (!flying_.empty()) {
       if (flying_.size() < kVolleysInFlight) {
-        if (auto buffer = page_cache_.demand_buffers.Take(waiting_bytes_, 0s)) return buffer;
+        if (auto buffer = drive_.demand_buffers().Take(waiting_bytes_, 0s)) return buffer;
       }
       PCACHE_TRY(LandOldest());
     }
-    return page_cache_.demand_buffers.Take(waiting_bytes_, kVolleyBufferWait);
+    return drive_.demand_buffers().Take(waiting_bytes_, kVolleyBufferWait);
   }
 
   Status Fire() {

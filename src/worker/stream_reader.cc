@@ -35,7 +35,7 @@ Result<bool> StreamReader::Read(const Request& request, std::span<const ByteBuff
 
   std::optional<Transfer> transfer = Claim(request);
   if (!transfer) {
-    auto begun = Begin(file, request.range, page_cache_.demand_buffers, kStreamBufferWait);
+    auto begun = Begin(file, request.range, drive_.demand_buffers(), kStreamBufferWait);
     if (Is(begun, Code::kUnavailable)) return false;
     transfer = PCACHE_TRY(std::move(begun));
   }
@@ -103,7 +103,7 @@ void StreamReader::ReadAhead(const Request& request, File& open) {
     if (ahead_.contains({number, next}) || WasJustRead({number, next}) ||
         open.IsInMemory(range.end() - 1))
       continue;
-    Result<Transfer> begun = Begin(request.file, range, page_cache_.ahead_buffers, 0s);
+    Result<Transfer> begun = Begin(request.file, range, drive_.ahead_buffers(), 0s);
     if (!begun) return;
     ahead_.emplace(ChunkKey(number, next), *std::move(begun));
   }

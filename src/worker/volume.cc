@@ -30,7 +30,9 @@ Volume::Volume(const Options& options, Disk& disk, PageCache& page_cache, Pins& 
       pins_(pins),
       directory_(std::move(directory)),
       journal_(disk, directory_, "pcache.index"),
-      drive_(disk, directory_ + "/pcache.data", max_open_files, options.disk_patience),
+      drive_(disk, directory_ + "/pcache.data", max_open_files,
+             options.memory_bytes / 8 / std::max<size_t>(options.cache_directories.size(), 1),
+             options.disk_patience),
       catalog_(journal_) {}
 
 Volume::~Volume() {
@@ -183,6 +185,8 @@ void Volume::CommitChanges(Lock& lock) {
 
 void Volume::Upkeep() {
   streams_.DropUnclaimed();
+  drive_.demand_buffers().Trim();
+  drive_.ahead_buffers().Trim();
   if (!healthy() && (++upkeep_rounds_ % kUpkeepRoundsPerProbe != 0 || !drive_.Probe())) return;
   MeasureFreeSpace();
 

@@ -10,6 +10,8 @@ namespace {
 constexpr Duration kShortestRest = 10ms;
 constexpr Duration kPauseWhileWaiting = 100ms;
 constexpr Duration kPauseWhileIdle = 5s;
+// Handing out every waiting delete in every round would cost more than the uploads.
+constexpr Duration kThoroughRoundInterval = 500ms;
 // A round reads the whole queue, so a long queue gets fewer of them.
 constexpr int kRestPerWork = 10;
 
@@ -44,17 +46,19 @@ Duration Persister::Step() {
 
 Result<Persister::Round> Persister::GoRound() {
   Round round;
-  Revision uploaded_before = 0;
   pb::ListWorkRequest request;
+  request.set_brief(Now() < next_thorough_round_);
   do {
     const pb::ListWorkReply due = PCACHE_TRY(master_.Call(rpc::kListWork, request));
     round.waiting |= due.waiting();
-    if (request.after().empty()) uploaded_before = due.uploaded_before();
+    if (request.after().empty()) request.set_uploaded_before(due.uploaded_before());
     const Instant began = Now();
-    round.origin_down = !due.keys().empty() && !PCACHE_TRY(hand_out_(due, uploaded_before));
+    round.origin_down =
+        !due.keys().empty() && !PCACHE_TRY(hand_out_(due, request.uploaded_before()));
     round.handing_out += Now() - began;
     request.set_after(due.next());
   } while (!request.after().empty() && !round.origin_down);
+  if (!request.brief()) next_thorough_round_ = Now() + kThoroughRoundInterval;
   return round;
 }
 

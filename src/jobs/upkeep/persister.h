@@ -11,7 +11,7 @@
 namespace pcache::jobs {
 
 // Brings the origin up to date: goes round one link's queue, and hands out the keys that are due.
-// A key is handed out again in every round, until it is done.
+// A key is handed out again and again, until it is done.
 class Persister {
  public:
   // Takes one page of keys. Returns false if the origin seems to be down, which ends the round.
@@ -39,7 +39,9 @@ class Persister {
   std::mutex mutex_;
   bool changed_ = true;  // Since the last round began. Guarded by mutex_.
   std::condition_variable has_changed_;
-  Instant next_round_;  // The rounds' own.
+  // The rounds' own.
+  Instant next_round_;
+  Instant next_thorough_round_;
   Periodic rounds_;
 };
 

@@ -28,6 +28,12 @@ bool IsDue(const Tree& tree, const pb::Pending& pending, Revision hurry) {
   return reached(pending.retry_ns()) && (reached(pending.due_ns()) || pending.since() <= hurry);
 }
 
+bool SeemsToAwaitUploads(std::string_view key, const pb::Pending& pending,
+                         Revision uploaded_before) {
+  const bool stored = !pending.expected().empty() || IsMarkerKey(key) || IsSidecarKey(key);
+  return pending.removal() && stored && !IsPreservedKey(key) && pending.latest() >= uploaded_before;
+}
+
 }  // namespace
 
 Result<pb::ListWorkReply> ListWork(Context& context, const pb::ListWorkRequest& request) {
@@ -38,11 +44,13 @@ Result<pb::ListWorkReply> ListWork(Context& context, const pb::ListWorkRequest& 
     reply.set_waiting(PCACHE_TRY(HasMoves(tree)));
     if (reply.waiting()) return reply;
     if (first) reply.set_uploaded_before(PCACHE_TRY(OldestUpload(tree)));
+    const Revision uploaded_before = first ? reply.uploaded_before() : request.uploaded_before();
     const auto hurry =
         static_cast<Revision>(PCACHE_TRY(tree.txn().GetNumber(keys::Hurry(tree.link().id()))));
     const auto visit = [&](std::string_view key, const pb::Pending& pending) -> Result<bool> {
       if (pending.hold() != pb::Pending::NONE) return true;
       reply.set_waiting(true);
+      if (request.brief() && SeemsToAwaitUploads(key, pending, uploaded_before)) return true;
       if (IsDue(tree, pending, hurry)) {
         reply.add_keys(std::string(key));
         reply.add_blobs(pending.blob());

@@ -8,7 +8,7 @@
 namespace pcache::rpc {
 
 bool FabricChoice::MayFindDevices() const {
-  if (!automatic) return !providers.empty();
+  if (!automatic) return !provider.empty();
   std::error_code error;
   // A container that lacks this sees its host's devices in /sys, but cannot open them.
   return !std::filesystem::is_empty("/dev/infiniband", error) && !error;
@@ -16,10 +16,11 @@ bool FabricChoice::MayFindDevices() const {
 
 Result<FabricChoice> ParseFabricChoice(std::string_view text) {
   if (text == "off") return FabricChoice();
-  if (text == "auto") return FabricChoice{.providers = {"efa", "verbs"}, .automatic = true};
+  // Not EFA, which opens all registered memory to whoever has its key.
+  if (text == "auto") return FabricChoice{.provider = "verbs", .automatic = true};
   const size_t colon = text.find(':');
   const std::string_view provider = text.substr(0, colon);
-  FabricChoice choice{.providers = {std::string(provider)}};
+  FabricChoice choice{.provider = std::string(provider)};
   if (colon != text.npos) {
     for (const std::string_view device : Split(text.substr(colon + 1), ',')) {
       choice.devices.emplace_back(Trim(device));

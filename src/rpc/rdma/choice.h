@@ -10,9 +10,9 @@ namespace pcache::rpc {
 
 // Which devices a user wants payloads to go through.
 struct FabricChoice {
-  std::vector<std::string> providers;  // The first that has a device is used. None is TCP alone.
-  std::vector<std::string> devices;    // None is all of them.
-  bool automatic = false;              // Finding none is then nothing to warn of.
+  std::string provider;              // libfabric's. None is TCP alone.
+  std::vector<std::string> devices;  // None is all of them.
+  bool automatic = false;            // Finding none is then nothing to warn of.
 
   // Whether it is worth loading libfabric, and setting memory aside.
   [[nodiscard]] bool MayFindDevices() const;

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "base/cancel.h"
@@ -23,6 +24,10 @@ constexpr Duration kIdleProgressPause = 100ms;
 constexpr Duration kStartReadPause = 200us;
 constexpr int kFailuresOfWornDevice = 4;
 constexpr size_t kPeersOfWornDevice = 8192;
+// Each keeps its memory for good, so after so many a device waits for its reads to end.
+constexpr int kMostBuriedPorts = 2;
+
+constinit std::atomic<int> buried_ports = 0;
 
 uint32_t CopyAndChecksum(ByteView from, std::byte* to, uint32_t crc) {
   for (size_t at = 0; at < from.size(); at += kCopyStride) {
@@ -156,6 +161,8 @@ Device::~Device() {
     return;
   }
   // Some providers crash if an endpoint is closed in the middle of a read, so this one never is.
+  ++buried_ports;
+  std::erase_if(slots_, [](const auto& slot) { return slot->state == Slot::State::kIdle; });
   using Remains = std::pair<std::unique_ptr<Port>, std::vector<std::unique_ptr<Slot>>>;
   static auto* const kGraveyard = new std::vector<Remains>;
   static std::mutex graveyard_mutex;
@@ -213,8 +220,8 @@ void Device::NoteOutcome(bool worked) {
 
 bool Device::IsWorn() {
   const std::scoped_lock lock(mutex_);
-  return (failures_ >= kFailuresOfWornDevice || peers_.size() >= kPeersOfWornDevice) &&
-         abandoned_ == 0;
+  if (abandoned_ > 0) return abandoned_ == most_slots_ && buried_ports < kMostBuriedPorts;
+  return failures_ >= kFailuresOfWornDevice || peers_.size() >= kPeersOfWornDevice;
 }
 
 Result<Device::Slot*> Device::TakeSlot() {

@@ -54,7 +54,8 @@ class Device : public std::enable_shared_from_this<Device> {
   [[nodiscard]] Status Fetch(const pb::Offer& offer, ByteBuffer out, Duration patience);
 
   void NoteOutcome(bool worked);
-  // Whether a new one should take its place: it keeps failing, or knows too many peers.
+  // Whether a new one should take its place: it keeps failing, knows too many peers, or has lost
+  // its pool to reads that never ended.
   [[nodiscard]] bool IsWorn();
 
   [[nodiscard]] const PortSpec& spec() const { return port_->spec(); }

@@ -12,11 +12,14 @@ namespace {
 
 // For less, the extra round trip and the registration cost more than TCP's copies.
 constexpr size_t kLeastOfferedBytes = 64 * kKiB;
+constexpr Duration kTellingSilence = 20ms;
+// With less, the larger payloads would never find room.
+constexpr size_t kLeastPoolBytes = 8 * kMiB;
 constexpr int kPathRestDoublings = 6;
 constexpr size_t kRememberedPaths = 16'384;
 
 std::string FirstObstacle(const FabricChoice& choice) {
-  if (choice.providers.empty()) return "RDMA is turned off";
+  if (choice.provider.empty()) return "RDMA is turned off";
   return choice.MayFindDevices() ? "no worker has offered RDMA" : "this machine has no RDMA device";
 }
 
@@ -36,7 +39,12 @@ class Fabric::OpenLending final : public Lending {
     fabric_.NoteOutcome(grant_->device(), fetched ? fetched : Wrap(fetched.error(), "at the peer"));
   }
 
+  void NoteSilence() override {
+    if (Now() - began_ >= kTellingSilence) Settle(Fail(Code::kUnavailable, "it took too long"));
+  }
+
  private:
+  const Instant began_ = Now();
   Fabric& fabric_;
   const uint64_t path_;
   const std::unique_ptr<Device::Grant> grant_;
@@ -92,7 +100,10 @@ void Fabric::Upkeep() {
 
 // Opens those that are missing, and returns the last failure.
 Status Fabric::OpenDevices() {
-  const std::vector<PortSpec> specs = PCACHE_TRY(FindPorts(options_.choice));
+  std::vector<PortSpec> specs = PCACHE_TRY(FindPorts(options_.choice));
+  if (options_.choice.devices.empty()) {
+    specs.resize(std::clamp<size_t>(options_.memory_bytes / kLeastPoolBytes, 1, specs.size()));
+  }
   std::vector<std::shared_ptr<Device>> kept = devices();
   std::vector<std::shared_ptr<Device>> all;
   Status outcome;

@@ -45,6 +45,8 @@ class Fabric {
     [[nodiscard]] virtual const pb::Offer& offer() const = 0;
     // With what the peer's Fetch returned.
     virtual void Settle(const Status& fetched) = 0;
+    // Instead, if either end has left the call. A hedged read does so long before a Fetch fails.
+    virtual void NoteSilence() = 0;
   };
 
   // Loads nothing yet.

@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -24,8 +25,10 @@ constexpr const char* kLibfabricFile = "libfabric.so.1";
 constexpr std::array kRequiredSettings = {"FI_MR_CACHE_MAX_COUNT=0", "FI_MR_CACHE_MONITOR=disabled",
                                           "FI_EFA_MR_CACHE_ENABLE=0"};
 constexpr std::array kDefaultSettings = {
-    // Or libraries that it links would take over SIGINT, SIGTERM and SIGSEGV.
-    "IPATH_NO_BACKTRACE=1", "HFI_NO_BACKTRACE=1",
+    // Or it, and libraries that it links, would take over SIGINT, SIGTERM and SIGSEGV.
+    "IPATH_NO_BACKTRACE=1", "HFI_NO_BACKTRACE=1", "FI_EFA_ENABLE_SHM_TRANSFER=0",
+    // Or it may abort at a fork.
+    "FI_EFA_FORK_SAFE=1",
     // We send it no messages, for which it would keep megabytes for each peer.
     "FI_OFI_RXM_BUFFER_SIZE=1024", "FI_OFI_RXM_MSG_RX_SIZE=16",
     // Only sizes a queue. The default asks for more than Soft-RoCE has.
@@ -91,16 +94,19 @@ Result<Libfabric> OpenLibfabric() {
     return function != nullptr;
   };
   Libfabric library{};
-  if (!find(library.getinfo, "fi_getinfo") || !find(library.freeinfo, "fi_freeinfo") ||
-      !find(library.dupinfo, "fi_dupinfo") || !find(library.fabric, "fi_fabric") ||
-      !find(library.strerror, "fi_strerror")) {
+  decltype(&fi_version) version = nullptr;
+  if (!find(version, "fi_version") || !find(library.getinfo, "fi_getinfo") ||
+      !find(library.freeinfo, "fi_freeinfo") || !find(library.dupinfo, "fi_dupinfo") ||
+      !find(library.fabric, "fi_fabric") || !find(library.strerror, "fi_strerror")) {
     return Fail(Code::kUnsupported, "{} is not libfabric", kLibfabricFile);
   }
+  // From 1.18 on, EFA's devices make the reads, rather than the library.
+  library.version = std::min<uint32_t>(version(), FI_VERSION(1, 18));
   // It reads its settings at the first question, which here has no answer.
   fi_info* const hints = library.dupinfo(nullptr);
   hints->fabric_attr->prov_name = strdup("none");
   fi_info* found = nullptr;
-  library.getinfo(kLibfabricVersion, nullptr, nullptr, 0, hints, &found);
+  library.getinfo(library.version, nullptr, nullptr, 0, hints, &found);
   library.freeinfo(found);
   library.freeinfo(hints);
   libfabric_loader = getpid();

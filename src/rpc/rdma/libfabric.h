@@ -15,12 +15,11 @@ struct Libfabric {
   decltype(&fi_dupinfo) dupinfo;
   decltype(&fi_fabric) fabric;
   decltype(&fi_strerror) strerror;
+  uint32_t version;  // Of the interface, to ask for.
 
   // Turns a negative result of one of its calls into an error.
   [[nodiscard]] Status Check(int64_t result, std::string_view attempt) const;
 };
-
-inline constexpr uint32_t kLibfabricVersion = FI_VERSION(1, 13);
 
 // Loads it, once, and for the life of the process. Fails with kUnsupported if it is not installed,
 // or cannot be used safely; as in the child of a process that had loaded it.

@@ -1,6 +1,5 @@
 #include "rpc/rdma/port.h"
 
-#include <fmt/ranges.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
@@ -30,7 +29,7 @@ std::vector<PortSpec> PortsOfProvider(const Libfabric& library, const std::strin
   hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   hints->fabric_attr->prov_name = strdup(provider.c_str());
   fi_info* first = nullptr;
-  if (library.getinfo(kLibfabricVersion, nullptr, nullptr, 0, hints.get(), &first) != 0) return {};
+  if (library.getinfo(library.version, nullptr, nullptr, 0, hints.get(), &first) != 0) return {};
   const std::shared_ptr<fi_info> all(first, [&library](fi_info* list) {
     if (const LibfabricUse use; use) library.freeinfo(list);
   });
@@ -39,6 +38,8 @@ std::vector<PortSpec> PortsOfProvider(const Libfabric& library, const std::strin
   for (fi_info* info = first; info != nullptr; info = info->next) {
     const PortSpec spec{&library, {all, info}};
     if (spec.name().ends_with("-xrc") || spec.name().ends_with("-dgram")) continue;
+    // There a lender would have to know its reader's address.
+    if (spec.network() == "efa-direct") continue;
     if (!ports.empty() && spec.kind() != ports.front().kind()) continue;
     if (std::ranges::count(ports, spec.name(), &PortSpec::name) == 0) ports.push_back(spec);
   }
@@ -64,22 +65,19 @@ Result<std::vector<PortSpec>> FindPorts(const FabricChoice& choice) {
   const Libfabric& library = *PCACHE_TRY(LoadLibfabric());
   const LibfabricUse use;
   if (!use) return ProcessIsExiting();
-  for (const std::string& provider : choice.providers) {
-    std::vector<PortSpec> all = PortsOfProvider(library, provider);
-    if (all.empty()) continue;
-    if (choice.devices.empty()) return all;
-    std::vector<PortSpec> named;
-    for (const std::string& name : choice.devices) {
-      const auto found = std::ranges::find(all, name, &PortSpec::name);
-      if (found == all.end()) {
-        return Fail(Code::kNotFound, "{} has no device '{}'; it has, for one, {}", provider,
-                    Printable(name), all.front().name());
-      }
-      named.push_back(*found);
+  std::vector<PortSpec> all = PortsOfProvider(library, choice.provider);
+  if (all.empty()) return Fail(Code::kNotFound, "libfabric finds no {} device", choice.provider);
+  if (choice.devices.empty()) return all;
+  std::vector<PortSpec> named;
+  for (const std::string& name : choice.devices) {
+    const auto found = std::ranges::find(all, name, &PortSpec::name);
+    if (found == all.end()) {
+      return Fail(Code::kNotFound, "{} has no device '{}'; it has, for one, {}", choice.provider,
+                  Printable(name), all.front().name());
     }
-    return named;
+    named.push_back(*found);
   }
-  return Fail(Code::kNotFound, "libfabric finds no {} device", fmt::join(choice.providers, " or "));
+  return named;
 }
 
 Result<std::unique_ptr<Port>> Port::Open(const PortSpec& spec) {
@@ -112,6 +110,11 @@ Status Port::Start() {
   PCACHE_TRY(library_.Check(fi_ep_bind(endpoint_.get(), &peers_->fid, 0), "bind an endpoint"));
   PCACHE_TRY(library_.Check(fi_ep_bind(endpoint_.get(), &completions_->fid, FI_TRANSMIT | FI_RECV),
                             "bind an endpoint"));
+  // With nowhere to report a peer's bad read, EFA's provider aborts.
+  fi_eq_attr events{.wait_obj = FI_WAIT_NONE};
+  PCACHE_TRY(MakeFid(library_, events_, "make an event queue",
+                     [&](auto made) { return fi_eq_open(fabric_.get(), &events, made, nullptr); }));
+  PCACHE_TRY(library_.Check(fi_ep_bind(endpoint_.get(), &events_->fid, 0), "bind an endpoint"));
   PCACHE_TRY(library_.Check(fi_enable(endpoint_.get()), "enable an endpoint"));
   std::array<char, 256> name{};
   size_t size = name.size();
@@ -174,6 +177,7 @@ std::vector<Port::Completion> Port::Progress(Duration wait) {
     for (ssize_t i = 0; i < count; ++i) {
       done.push_back({static_cast<fi_context2*>(entries[i].op_context), {}});
     }
+    if (fi_eq_err_entry ignored{}; count <= 0) fi_eq_readerr(events_.get(), &ignored, 0);
     if (fi_cq_err_entry error{}; count == -FI_EAVAIL && fi_cq_readerr(queue, &error, 0) > 0) {
       done.push_back({static_cast<fi_context2*>(error.op_context),
                       library_.Check(error.err != 0 ? -std::abs(error.err) : -FI_EIO, "read")});

@@ -80,6 +80,7 @@ class Port {
   std::string endpoint_name_;
   // Each uses those above it.
   Fid<fid_fabric> fabric_;
+  Fid<fid_eq> events_;
   Fid<fid_domain> domain_;
   Fid<fid_av> peers_;
   Fid<fid_cq> completions_;

@@ -58,6 +58,18 @@ TEST_F(FabricTest, APathThatFailsIsLeftAloneForAWhile) {
   EXPECT_LE(tries, 2);  // Once for each device.
 }
 
+TEST_F(FabricTest, AStallCountsEvenIfTheCallerLeavesBeforeItFails) {
+  std::atomic<bool> stalled = false;
+  ours->Meddle([&](pb::Offer& offer) {
+    std::this_thread::sleep_for(100ms);
+    stalled = true;
+    SpoilLastKey(offer);
+  });
+  const CancelScope hedged([&] { return stalled.load(); });
+  EXPECT_TRUE(FailsWith(Echo(kMiB), Code::kInterrupted));
+  EXPECT_TRUE(Eventually([&] { return theirs->Report().last_error().contains("too long"); }));
+}
+
 TEST_F(FabricTest, ADeviceThatKeepsFailingIsOpenedAfresh) {
   const auto endpoints = [&] {
     std::set<std::string> all;

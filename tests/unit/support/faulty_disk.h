@@ -142,11 +142,15 @@ class FaultyDisk final : public worker::Disk {
   Status ReadTogether(std::span<const worker::File::Pages> all) override {
     if (!has_ring) return Fail(Code::kUnsupported, "there is no io_uring");
     PCACHE_TRY(Enter(all.front().file->path(), Call::kLook));
+    for (const worker::File::Pages& pages : all)
+      PCACHE_TRY(CheckSectors({pages.offset, pages.needed}));
     return Disk::ReadTogether(all);
   }
 
   worker::Memory MeasureMemory() override { return {memory_bytes, free_memory_bytes}; }
 
+  // No file can be read at this offset, until one is written there.
+  std::atomic<uint64_t> bad_byte = UINT64_MAX;
   std::atomic<bool> has_ring = true;
   std::atomic<uint64_t> memory_bytes = 64 * kGiB;
   std::atomic<uint64_t> free_memory_bytes = 32 * kGiB;
@@ -180,15 +184,20 @@ class FaultyDisk final : public worker::Disk {
       // A kernel that may not wait for a hung device says so.
       if (wait == Wait::kNo && disk_.Hangs(path())) return Fail(Code::kWouldBlock, "would block");
       PCACHE_TRY(disk_.Enter(path(), Call::kLook));
+      uint64_t length = 0;
+      for (const ByteBuffer part : parts) length += part.size();
+      PCACHE_TRY(disk_.CheckSectors({offset, length}));
       return File::Read(offset, parts, wait);
     }
     Status ReadPages(const Pages& pages) override {
       PCACHE_TRY(disk_.Enter(path(), Call::kLook));
+      PCACHE_TRY(disk_.CheckSectors({pages.offset, pages.needed}));
       return File::ReadPages(pages);
     }
     Status Write(uint64_t offset, ByteView bytes) override {
       const Guard lock = PCACHE_TRY(disk_.Enter(path(), Call::kWrite));
       PCACHE_TRY(Remember(offset, offset + bytes.size()));
+      if (!disk_.CheckSectors({offset, bytes.size()})) disk_.bad_byte = UINT64_MAX;
       return File::Write(offset, bytes);
     }
     Status Punch(ByteRange range) override {
@@ -228,6 +237,11 @@ class FaultyDisk final : public worker::Disk {
 
   [[nodiscard]] Fault FaultOf(const std::string& path) const {
     return path.starts_with(fault_prefix_) ? fault_ : Fault::kNone;
+  }
+
+  [[nodiscard]] Status CheckSectors(ByteRange range) const {
+    if (bad_byte < range.offset || bad_byte >= range.end()) return {};
+    return FailErrno(EIO, "injected bad sector");
   }
 
   bool Hangs(const std::string& path) {

@@ -165,6 +165,23 @@ TEST_F(DiskReads, ABatchFetchesWhatIsMissingAndOutlastsAFailingDisk) {
   }
 }
 
+TEST_F(DiskReads, OneBadSectorCostsSomeBlocksAndNotTheDisk) {
+  const pb::Blob blob = Cached("pack", 20 * kMiB);
+  disk.bad_byte = (5 * kMiB) + 1;
+  pb::ReadBlobsRequest request;
+  request.set_unchecked(true);
+  *request.add_blobs() = blob;
+  request.add_ranges()->set_offset(5 * kMiB);
+  request.mutable_ranges(0)->set_length(kMiB);
+  std::string room(kMiB, '\0');
+  rpc::Payload payload{.reply = AsBuffer(room)};
+  Must(calls->Call(rpc::kReadBlobs, request, payload));
+  EXPECT_TRUE(room == origin->Contents("pack").substr(5 * kMiB, kMiB));
+  // A disk that is set aside blames no blocks.
+  EXPECT_GT(Report().corrupt_blocks(), 0);
+  EXPECT_EQ(disk.bad_byte, UINT64_MAX);
+}
+
 TEST_F(DiskReads, OnlyAnUncheckedBatchCanReturnDamage) {
   const pb::Blob blob = Cached("pack", 2 * kMiB);
   FlipByteInEveryDataFile((2 * kMiB) - 1);
