@@ -1,9 +1,19 @@
 #include "store/etcd/barrier.h"
 
+#include <thread>
+
 #include "base/cancel.h"
 #include "base/log.h"
 
 namespace pcache::store::etcd {
+namespace {
+
+// A round costs every member of etcd, so the callers of a busy master are gathered into fewer.
+constexpr size_t kLeastCrowd = 4;
+constexpr Duration kCrowdMemory = 10ms;
+constexpr Duration kGatheringTime = 500us;
+
+}  // namespace
 
 Barrier::Barrier(Client& client, Mirror& mirror)
     : client_(client), mirror_(mirror), thread_("etcd-barrier", [this] { return RunRounds(); }) {}
@@ -13,6 +23,7 @@ Status Barrier::Pass() {
   std::unique_lock lock(mutex_);
   // The round in progress may have been answered before this call.
   const uint64_t round = started_ + 1;
+  ++callers_;
   if (std::exchange(wanted_, round) != round && started_ == finished_) thread_.Wake();
 
   const auto over = [&] { return finished_ >= round; };
@@ -28,6 +39,12 @@ Status Barrier::Pass() {
 Duration Barrier::RunRounds() {
   std::unique_lock lock(mutex_);
   do {
+    if (Now() - crowded_at_ < kCrowdMemory) {
+      lock.unlock();
+      std::this_thread::sleep_for(kGatheringTime);
+      lock.lock();
+    }
+    if (std::exchange(callers_, 0) >= kLeastCrowd) crowded_at_ = Now();
     ++started_;
     lock.unlock();
     Status outcome = Round();

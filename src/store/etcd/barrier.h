@@ -35,6 +35,8 @@ class Barrier {
   std::condition_variable ended_;
   // Numbers of rounds.
   uint64_t wanted_ = 0;
+  size_t callers_ = 0;  // Of the next round.
+  Instant crowded_at_;
   uint64_t started_ = 0;
   uint64_t finished_ = 0;
   uint64_t passed_ = 0;

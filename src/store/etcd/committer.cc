@@ -64,11 +64,15 @@ Duration Committer::Drain() {
     Waiters waiters = TakeBatch(batch);
     if (waiters.empty()) return 1h;
     Commit merged = batch.Merged();
-    if (!waiters.front()->alone && !table_.Check(merged)) merged = DropDoubtful(waiters);
+    const Result<Revision> holds_at = table_.Check(merged);
+    if (!waiters.front()->alone && !holds_at) merged = DropDoubtful(waiters);
     if (waiters.empty()) continue;
 
     const Instant began = Now();
-    const Result<Revision> outcome = Send(merged);
+    const bool undisturbed = holds_at && *holds_at == last_sent_;
+    Result<Revision> outcome = Send(merged, undisturbed ? last_sent_ : 0);
+    if (undisturbed && Is(outcome, Code::kConflict)) outcome = Send(merged, 0);
+    last_sent_ = outcome.value_or(0);
     // Otherwise a commit that lost to this transaction would spoil the next one for all.
     if (outcome) mirror_.AwaitBriefly(*outcome);
     // Some of them may be innocent, or only delete.
@@ -117,11 +121,14 @@ Commit Committer::DropDoubtful(Waiters& waiters) {
   return batch.Merged();
 }
 
-Result<Revision> Committer::Send(const Commit& commit) {
+Result<Revision> Committer::Send(const Commit& commit, Revision holds_at) {
   PCACHE_TRY(mirror_.CheckIntact());
   const uint64_t nonce = Random64();
+  const Revision created = mirror_.created();
   mirror_.LookFor(nonce);
-  const Result<pb::TxnReply> reply = client_.Txn(layout_.Encode(commit, mirror_.created(), nonce));
+  const Result<pb::TxnReply> reply =
+      client_.Txn(holds_at != 0 ? layout_.EncodeAt(holds_at, commit, created, nonce)
+                                : layout_.Encode(commit, created, nonce));
   if (reply && reply->succeeded()) return reply->header().revision();
   if (reply) return Fail(Code::kConflict, "a key changed during the transaction");
 

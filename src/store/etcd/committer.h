@@ -36,7 +36,9 @@ class Committer {
   void ExpectBack(size_t callers, Duration round_trip);
   Waiters TakeBatch(Batch& batch);
   Commit DropDoubtful(Waiters& waiters);
-  Result<Revision> Send(const Commit& commit);
+  // Every member of etcd evaluates every condition. Given a revision at which they all hold, it
+  // need only see that the store is still there, as it is unless another master is writing.
+  Result<Revision> Send(const Commit& commit, Revision holds_at);
   void Finish(const Waiters& waiters, const Verdict& verdict);
 
   Client& client_;
@@ -44,6 +46,7 @@ class Committer {
   RocksTable& table_;
   Mirror& mirror_;
   Barrier& barrier_;
+  Revision last_sent_ = 0;  // The thread's own.
 
   std::mutex mutex_;  // Guards the rest but for the thread, and the verdict of each waiter.
   std::deque<Waiter*> queue_;  // At most one for each calling thread.

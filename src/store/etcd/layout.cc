@@ -62,7 +62,23 @@ pb::TxnRequest Layout::Encode(const Commit& commit, Revision created, uint64_t n
     compare.set_range_end(data_ + end);
     compare.set_mod_revision(std::min(revision, kLastEtcdRevision) + 1);
   }
+  AddMutations(request, commit, nonce);
+  return request;
+}
 
+pb::TxnRequest Layout::EncodeAt(Revision revision, const Commit& commit, Revision created,
+                                uint64_t nonce) const {
+  pb::TxnRequest request;
+  RequireHead(request, created);
+  pb::Compare& compare = *request.add_compares();
+  compare.set_target(pb::Compare::MODIFIED);
+  compare.set_key(head_);
+  compare.set_mod_revision(revision);
+  AddMutations(request, commit, nonce);
+  return request;
+}
+
+void Layout::AddMutations(pb::TxnRequest& request, const Commit& commit, uint64_t nonce) const {
   pb::Head head;
   bool puts = false;
   for (const auto& [key, value] : commit.mutations) {
@@ -78,7 +94,6 @@ pb::TxnRequest Layout::Encode(const Commit& commit, Revision created, uint64_t n
   }
   // While its space alarm is up, etcd refuses a transaction that has a put at its top level.
   PutHead(puts ? request : *request.add_on_success()->mutable_nested(), std::move(head), nonce);
-  return request;
 }
 
 void Layout::RequireHead(pb::TxnRequest& request, Revision created) const {

@@ -37,8 +37,12 @@ class Layout {
   [[nodiscard]] pb::TxnRequest Creation(uint64_t nonce) const;
   // Fails in etcd, as a conflict does, unless the head there is the one `created` at that revision.
   [[nodiscard]] pb::TxnRequest Encode(const Commit& commit, Revision created, uint64_t nonce) const;
+  // For a commit whose conditions hold at `revision`. Fails unless the store is still there.
+  [[nodiscard]] pb::TxnRequest EncodeAt(Revision revision, const Commit& commit, Revision created,
+                                        uint64_t nonce) const;
 
  private:
+  void AddMutations(pb::TxnRequest& request, const Commit& commit, uint64_t nonce) const;
   void RequireHead(pb::TxnRequest& request, Revision created) const;
   void PutHead(pb::TxnRequest& request, pb::Head head, uint64_t nonce) const;
 
