@@ -10,7 +10,7 @@ RUN --mount=from=build,source=/source/build/dist,target=/dist \
     groupadd --system --gid 7473 pcache \
     && useradd --system --uid 7473 --gid pcache --create-home --home-dir /var/lib/pcache pcache \
     && apt-get update \
-    && apt-get install -y --no-install-recommends /dist/pcache_*.deb jq \
+    && apt-get install -y --no-install-recommends /dist/pcache_*.deb ibverbs-providers jq libfabric1 \
     && rm -rf /var/lib/apt/lists
 ENTRYPOINT ["pcache"]
 CMD ["--help"]

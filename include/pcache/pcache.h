@@ -37,7 +37,7 @@ PCACHE_API const char* pcache_last_error(void);
 PCACHE_API void pcache_set_interrupt_check(int (*check)(void* context), void* context);
 
 /* `options` is NULL, or names and values in turn, ended by NULL: "cluster", "secret-file",
- * "key-file" and "tls", as for the pcache command. What is left out comes from the PCACHE_*
+ * "key-file", "tls" and "rdma", as for the pcache command. What is left out comes from the PCACHE_*
  * variables; with no cluster at all, it takes the only PCache that runs on this machine. */
 PCACHE_API int pcache_connect(const char* const* options, pcache_client** client);
 PCACHE_API void pcache_disconnect(pcache_client* client);
