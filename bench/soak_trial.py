@@ -27,7 +27,7 @@ from tests.e2e.support.waiting import wait_until
 
 SOAK_SECONDS = 20 * 60
 QUICK_SOAK_SECONDS = 30
-SAMPLES = 120
+SAMPLES = 170  # Out of step with the chores, and with the daemons' own.
 FILES = 400
 SIZES = [100, 5000, 20_000, 100_000, 300_000] * 6 + [3 * MIB, 10 * MIB]
 STEP_PAUSE_SECONDS = 0.02
@@ -103,6 +103,14 @@ class Churn:
             directory.rmdir()
 
 
+def fill_caches(fs: Mount) -> None:
+    """A cache remembers what it evicts, in a table that it makes at the first eviction."""
+    block = content(32 * MIB)
+    for number in range(12):
+        (fs / f"filler-{number}").write_bytes(block)
+        fs.persist()
+
+
 def do_chores(fs: Mount, http: str, until: float) -> None:
     """What operators and their scripts do meanwhile."""
     (fs / "samples").mkdir()
@@ -147,7 +155,7 @@ def trend(row: str, samples: Sequence[float]) -> Figures:
 
 def soak(rig: Rig) -> Figures:
     seconds = SOAK_SECONDS if rig.data.sizes == FULL else QUICK_SOAK_SECONDS
-    life = seconds + 300
+    life = seconds + 400
     urls = [f"s3://{BUCKET}/soak-{uuid.uuid4().hex[:8]}" for _ in range(2)]
     flags = ["--endpoint", rig.origin.endpoint, "--trash", "20s"]
     with rig.cluster(workers=0, masters=0) as cluster:
@@ -163,6 +171,7 @@ def soak(rig: Rig) -> Figures:
         ) as one:
             mounts = [shared, one.start()]
             for fs in mounts:
+                fill_caches(fs)
                 (fs / "work").mkdir()
                 fs.run("quota", "set", fs / "work", "--bytes", "10G", "--cache", "100M")
             pids = [one.pid, shared.pid, *(server.pid for server in cluster.servers)]

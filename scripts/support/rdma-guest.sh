@@ -26,7 +26,10 @@ mkdir /mnt/origin
 head -c 40M /dev/urandom >/mnt/origin/model
 pcache serve --state /mnt/state --cache-size 256M &
 export PCACHE_CLUSTER=127.0.0.1:7473 PCACHE_SECRET_FILE=/mnt/state/secret
-for _ in {1..100}; do pcache status 2>/dev/null | grep -q 'RDMA (verbs' && break || sleep 1; done
+for _ in {1..100}; do
+  if [[ $(pcache status 2>/dev/null) == *'RDMA (verbs'* ]]; then break; fi
+  sleep 1
+done
 pcache link add /data file:///mnt/origin
 find /mnt/state -type s -delete # So that commands come over the network.
 pcache cp pcache:///data/model /mnt/copy

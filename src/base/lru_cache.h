@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <list>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
@@ -52,6 +53,15 @@ class LruCache {
       });
       if (dead != index_.end(bucket)) Erase(dead->second->key);
     }
+  }
+
+  // Removes and returns the least recently used, if there is one and `is_due(value)`.
+  template <typename IsDue>
+  [[nodiscard]] std::optional<Value> TakeOldestIf(const IsDue& is_due) {
+    if (items_.empty() || !is_due(items_.back().value)) return std::nullopt;
+    std::optional<Value> taken = std::move(items_.back().value);
+    Erase(items_.back().key);
+    return taken;
   }
 
   [[nodiscard]] uint64_t cost() const { return cost_; }

@@ -1,6 +1,7 @@
 #include "worker/drive.h"
 
 #include <cstring>
+#include <vector>
 
 #include "base/cancel.h"
 #include "base/log.h"
@@ -48,8 +49,21 @@ std::string Drive::PathOf(const DataFile& file) const {
 
 std::shared_ptr<File> Drive::FindOpen(const DataFile& file) {
   const std::scoped_lock lock(mutex_);
-  const auto* found = open_files_.Find(file.name.number);
-  return found != nullptr ? *found : nullptr;
+  KeptOpen* const found = open_files_.Find(file.name.number);
+  if (found == nullptr) return nullptr;
+  found->used_at = Now();
+  return found->file;
+}
+
+void Drive::ReleaseIdle(Duration limit) {
+  demand_buffers_.Trim();
+  ahead_buffers_.Trim();
+  const auto is_idle = [since = Now() - limit](const KeptOpen& kept) {
+    return kept.used_at < since;
+  };
+  std::vector<KeptOpen> idle;  // Outlives the lock, since closing is I/O.
+  const std::scoped_lock lock(mutex_);
+  while (auto taken = open_files_.TakeOldestIf(is_idle)) idle.push_back(*std::move(taken));
 }
 
 Result<std::shared_ptr<File>> Drive::Open(DataFile& file) {
@@ -64,7 +78,7 @@ Result<std::shared_ptr<File>> Drive::Open(DataFile& file) {
   std::shared_ptr<File> open = PCACHE_TRY(std::move(opened));
   file.exists = true;
   const std::scoped_lock lock(mutex_);
-  open_files_.Put(file.name.number, open);
+  open_files_.Put(file.name.number, {open, Now()});
   return open;
 }
 

@@ -69,6 +69,9 @@ class Drive {
     return Noted(work());
   }
 
+  // Closes the files that have lain unused for that long, and frees idle buffers.
+  void ReleaseIdle(Duration limit);
+
   [[nodiscard]] bool healthy();
   // Whether calls are stuck in it now. Never blocks.
   [[nodiscard]] bool hung() const;
@@ -85,6 +88,11 @@ class Drive {
   [[nodiscard]] std::string PathOf(const DataFile& file) const;
 
  private:
+  struct KeptOpen {
+    std::shared_ptr<File> file;
+    Instant used_at;
+  };
+
   // Those in progress. Others that finish prove nothing: they may never have reached the device.
   class Calls {
    public:
@@ -123,7 +131,7 @@ class Drive {
   Calls syncs_;
 
   std::mutex mutex_;  // Guards the next four. Never held over I/O.
-  LruCache<uint64_t, std::shared_ptr<File>> open_files_;
+  LruCache<uint64_t, KeptOpen> open_files_;
   std::string failure_;
   int recent_errors_ = 0;
   Instant last_error_;

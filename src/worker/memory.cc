@@ -1,5 +1,6 @@
 #include "worker/memory.h"
 
+#include <fmt/core.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
@@ -45,8 +46,8 @@ Memory MeasureMemory(const std::string& root) {
     if (second == line.npos) continue;
     const std::string controllers = line.substr(first + 1, second - first - 1);
     if (!controllers.empty() && controllers != "memory") continue;
-    ApplyCgroupLimits(root + "/sys/fs/cgroup/" + controllers, line.substr(second + 1),
-                      controllers.empty(), memory);
+    ApplyCgroupLimits(fmt::format("{}/sys/fs/cgroup/{}", root, controllers),
+                      line.substr(second + 1), controllers.empty(), memory);
   }
   return memory;
 }

@@ -185,8 +185,7 @@ void Volume::CommitChanges(Lock& lock) {
 
 void Volume::Upkeep() {
   streams_.DropUnclaimed();
-  drive_.demand_buffers().Trim();
-  drive_.ahead_buffers().Trim();
+  drive_.ReleaseIdle(options_.idle_file_limit);
   if (!healthy() && (++upkeep_rounds_ % kUpkeepRoundsPerProbe != 0 || !drive_.Probe())) return;
   MeasureFreeSpace();
 

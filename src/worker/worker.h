@@ -31,6 +31,8 @@ struct Options {
   Duration disk_patience = 15s;
   // How often free space is measured, and a disk that was set aside is tried again.
   Duration upkeep_interval = 1s;
+  // A file that lies unused for this long is closed. By then its writes have been synced.
+  Duration idle_file_limit = 1min;
   // Before each pass of the scrub.
   Duration scrub_pause = 5min;
   // In a cluster: how long a replica that demand brought here outlasts that demand.

@@ -29,6 +29,16 @@ constexpr int kMostBuriedPorts = 2;
 
 constinit std::atomic<int> buried_ports = 0;
 
+// Keeps it for the life of the process.
+template <typename Remains>
+void Bury(Remains remains) {
+  static auto* const kGraveyard = new std::vector<Remains>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  kGraveyard->push_back(std::move(remains));
+  ++buried_ports;
+}
+
 uint32_t CopyAndChecksum(ByteView from, std::byte* to, uint32_t crc) {
   for (size_t at = 0; at < from.size(); at += kCopyStride) {
     const size_t count = std::min(kCopyStride, from.size() - at);
@@ -161,13 +171,8 @@ Device::~Device() {
     return;
   }
   // Some providers crash if an endpoint is closed in the middle of a read, so this one never is.
-  ++buried_ports;
   std::erase_if(slots_, [](const auto& slot) { return slot->state == Slot::State::kIdle; });
-  using Remains = std::pair<std::unique_ptr<Port>, std::vector<std::unique_ptr<Slot>>>;
-  static auto* const kGraveyard = new std::vector<Remains>;
-  static std::mutex graveyard_mutex;
-  const std::scoped_lock lock(graveyard_mutex);
-  kGraveyard->emplace_back(std::move(port_), std::move(slots_));
+  Bury(std::pair(std::move(port_), std::move(slots_)));
 }
 
 Result<std::unique_ptr<Device::Grant>> Device::Lend(ByteView bytes) {

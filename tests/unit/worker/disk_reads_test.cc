@@ -190,6 +190,22 @@ TEST_F(DiskReads, OnlyAnUncheckedBatchCanReturnDamage) {
   EXPECT_TRUE(BatchIsRight({blob}, 10));
 }
 
+TEST_F(DiskReads, IdleFilesAreClosed) {
+  const auto open_files = [&] {
+    std::error_code gone;
+    return std::ranges::count_if(
+        std::filesystem::directory_iterator("/proc/self/fd"), [&](const auto& entry) {
+          return std::filesystem::read_symlink(entry, gone).native().contains("pcache.data/0");
+        });
+  };
+  options.idle_file_limit = 500ms;
+  const pb::Blob blob = Cached("large", 4 * kMiB);
+  for (int use = 0; use < 2; ++use) {
+    EXPECT_TRUE(Eventually([&] { return ReadsRight(blob) && open_files() > 0; }));
+    EXPECT_TRUE(Eventually([&] { return open_files() == 0; }));
+  }
+}
+
 TEST(Memory, IsThatOfTheTightestCgroup) {
   const TempDir root;
   const auto write = [&](const std::string& path, const std::string& text) {
