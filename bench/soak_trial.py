@@ -11,7 +11,7 @@ import urllib.request
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from bench.cluster_trials import ClusterTrial, Figures, Rig
@@ -27,7 +27,8 @@ from tests.e2e.support.waiting import wait_until
 
 SOAK_SECONDS = 20 * 60
 QUICK_SOAK_SECONDS = 30
-SAMPLES = 170  # Out of step with the chores, and with the daemons' own.
+# Many, since each round of chores opens dozens of connections, which close before the next.
+SAMPLES = 1100
 FILES = 400
 SIZES = [100, 5000, 20_000, 100_000, 300_000] * 6 + [3 * MIB, 10 * MIB]
 STEP_PAUSE_SECONDS = 0.02
@@ -129,11 +130,15 @@ def do_chores(fs: Mount, http: str, until: float) -> None:
         time.sleep(CHORE_PAUSE_SECONDS)
 
 
-def usage(pid: int) -> tuple[float, int]:
-    """Memory that is no file's, in MB, and descriptors."""
+def usage(pid: int) -> tuple[float, int, int]:
+    """Memory that is no file's, in MB; descriptors; and those of them that are not sockets."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     kib = sum(int(line.split()[1]) for line in lines if line.startswith(("RssAnon", "RssShmem")))
-    return kib * 1024 / MB, len(os.listdir(f"/proc/{pid}/fd"))
+    targets = []
+    for entry in os.scandir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):
+            targets.append(os.readlink(entry))
+    return kib * 1024 / MB, len(targets), sum(not each.startswith("socket:") for each in targets)
 
 
 def check_nothing_leaks(fs: Mount) -> None:
@@ -191,8 +196,13 @@ def soak(rig: Rig) -> Figures:
             wait_until(lambda: one.status()["cache"]["dirty_bytes"] == 0, "the cache to be clean")
             wait_until(lambda: cluster.total("dirty_bytes") == 0, "the workers to be clean")
     for number in range(len(pids)):
-        series = [f"{sample[number][0]:.0f}/{sample[number][1]}" for sample in samples[::8]]
-        print(f"  process {number}, MB/descriptors: {' '.join(series)}", file=sys.stderr)
+        for field, what in enumerate(("MB", "descriptors", "files")):
+            series = [sample[number][field] for sample in samples]
+            step = -(-len(series) // 10)
+            means = [statistics.mean(series[at : at + step]) for at in range(0, len(series), step)]
+            print(
+                f"  process {number}, {what}:", *(f"{mean:.0f}" for mean in means), file=sys.stderr
+            )
     for name, part in (("one", slice(1)), ("cluster", slice(1, None))):
         for field, what in enumerate(("memory", "descriptors")):
             totals = [sum(each[field] for each in sample[part]) for sample in samples]

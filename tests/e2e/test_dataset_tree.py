@@ -41,7 +41,9 @@ def error_of(action):
 def mapped_by(fs):
     """The cache files that the daemon has mapped, with " (deleted)" after evicted ones."""
     lines = Path(f"/proc/{fs.pid}/maps").read_text().splitlines()
-    return sorted({line.split(maxsplit=5)[5] for line in lines if "/pcache.data/" in line})
+    # The worker's own mappings cannot be read, and only tell it what is in memory.
+    readable = [line for line in lines if "/pcache.data/" in line and " r--" in line]
+    return sorted({line.split(maxsplit=5)[5] for line in readable})
 
 
 def read_until_mapped(fs, version, files, packs):

@@ -18,7 +18,9 @@ std::set<std::string> MappedFiles() {
   std::set<std::string> paths;
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
-    if (line.contains("/pcache.data/")) paths.insert(line.substr(line.find('/')));
+    // The workers' own mappings cannot be read, and only tell them what is in memory.
+    if (line.contains("/pcache.data/") && line.contains(" r--"))
+      paths.insert(line.substr(line.find('/')));
   }
   return paths;
 }
