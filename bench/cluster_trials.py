@@ -227,8 +227,9 @@ def scaled_writes(workers: int, rig: Rig) -> Figures:
         yield f"writes-{workers}", LINEAR, cap_links(rig, cluster)
         seconds = rig.data.sizes.load_seconds
         loads = writers(cluster, cluster.workers, WRITERS_A_WORKER, seconds, file_bytes)
-        workloads.touch_free_memory(int(2 * workers * seconds * LINK_BYTES_PER_SECOND))
-        yield f"writes-{workers}", PCACHE, rig.run_loads(cluster, loads) * file_bytes / MB
+        with workloads.free_memory_kept_touched(2 * workers * LINK_BYTES_PER_SECOND, seconds):
+            rate = rig.run_loads(cluster, loads)
+        yield f"writes-{workers}", PCACHE, rate * file_bytes / MB
 
 
 def creates(rig: Rig) -> Figures:

@@ -9,8 +9,10 @@ import multiprocessing
 import os
 import random
 import statistics
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -22,6 +24,8 @@ READERS = 16
 READ_BYTES = MIB
 WRITE_BYTES = 16 * MIB
 SAMPLE_BYTES = 16
+RELEASE_SECONDS = 0.125
+RELEASE_AHEAD_SECONDS = 1.5
 
 
 class WrongBytesError(Exception):
@@ -65,7 +69,36 @@ def touch_free_memory(size: int) -> None:
         # The second pass is quick, and brings back what went during the first.
         for _ in range(2):
             memory.madvise(mmap.MADV_DONTNEED)
-            memory[:: mmap.PAGESIZE] = bytes(len(range(0, size, mmap.PAGESIZE)))
+            _touch(memory)
+
+
+@contextmanager
+def free_memory_kept_touched(bytes_per_second: int, seconds: float) -> Iterator[None]:
+    """`touch_free_memory` for work that outlasts its effect: frees pages only as they are needed."""
+    step = int(bytes_per_second * RELEASE_SECONDS) // MIB * MIB
+    ahead = int(RELEASE_AHEAD_SECONDS / RELEASE_SECONDS) * step
+    size = ahead + int(seconds / RELEASE_SECONDS) * step
+    over = threading.Event()
+
+    def release() -> None:
+        for offset in range(ahead, size, step):
+            if over.wait(RELEASE_SECONDS):
+                return
+            memory.madvise(mmap.MADV_DONTNEED, offset, step)
+
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory, ThreadPoolExecutor(1) as pool:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        _touch(memory)
+        memory.madvise(mmap.MADV_DONTNEED, 0, ahead)
+        pool.submit(release)
+        try:
+            yield
+        finally:
+            over.set()
+
+
+def _touch(memory: mmap.mmap) -> None:
+    memory[:: mmap.PAGESIZE] = bytes(len(range(0, len(memory), mmap.PAGESIZE)))
 
 
 def drop_pages(path: Path) -> None:
