@@ -63,6 +63,7 @@ Status Purge(Context& context, Ino directory) {
 Result<std::optional<pb::Inode>> ConsiderFold(Tree& tree, Ino ino) {
   const std::string note = keys::Of(keys::Table::kFoldable, ino);
   PCACHE_TRY(tree.txn().Has(note));
+  tree.txn().ForbidWrites(keys::Entry(ino, {}));  // Not every new row rewrites the note.
   tree.txn().Delete(note);
   auto directory = PCACHE_TRY(tree.GetInode(ino));
   if (!directory) return std::nullopt;

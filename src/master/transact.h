@@ -29,9 +29,13 @@ template <typename T>
 [[nodiscard]] Result<Revision> TransactOnce(Context& context, const pb::Caller& caller,
                                             rpc::Message& reply, const Body& body);
 
+// A request that may as well run twice needs no receipt.
+enum class Repeat : bool { kHarmful, kHarmless };
+
 // TransactOnce for a change to the namespace, which answers with the node it changed.
 [[nodiscard]] Result<pb::NodeReply> Mutate(Context& context, const pb::Caller& caller,
-                                           const std::function<Result<Child>(Tree&)>& body);
+                                           const std::function<Result<Child>(Tree&)>& body,
+                                           Repeat repeat = Repeat::kHarmful);
 
 [[nodiscard]] Status CheckLease(Transaction& txn, LeaseId lease);
 

@@ -36,6 +36,14 @@ Result<Transaction> Transaction::Begin(store::Store& store) {
   return Transaction(store, PCACHE_TRY(store.Read()));
 }
 
+Result<Transaction> Transaction::BeginToWrite(store::Store& store) {
+  std::unique_ptr<store::Snapshot> guess = store.Guess();
+  if (!guess) return Begin(store);
+  Transaction txn(store, std::move(guess));
+  txn.guessing_ = true;
+  return txn;
+}
+
 Result<std::optional<std::string>> Transaction::GetValue(const std::string& key, Depend depend) {
   if (const auto written = writes_.find(key); written != writes_.end()) return written->second;
   auto read = reads_.find(key);
@@ -120,7 +128,7 @@ bool Transaction::half_full() const {
 
 Result<Revision> Transaction::Commit() {
   if (writes_.empty()) return revision();
-  store::Commit commit;
+  store::Commit commit{.guessed_at = guessing_ ? revision() : 0};
   for (const auto& [key, revision] : dependencies_) commit.keys.push_back({key, revision});
   commit.ranges = std::move(ranges_);
   for (auto& [key, value] : writes_) commit.mutations.push_back({key, std::move(value)});

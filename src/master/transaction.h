@@ -28,7 +28,11 @@ class Transaction {
   enum class Depend : bool { kNo, kYes };
 
   [[nodiscard]] static Result<Transaction> Begin(store::Store& store);
+  // Begins with a guess, if the store offers one. Then only a commit that has writes, and succeeds,
+  // shows that the reads were current.
+  [[nodiscard]] static Result<Transaction> BeginToWrite(store::Store& store);
 
+  [[nodiscard]] bool guessing() const { return guessing_; }
   [[nodiscard]] Revision revision() const { return snapshot_->revision(); }
 
   // Get and Has see this transaction's own writes.
@@ -76,6 +80,7 @@ class Transaction {
 
   store::Store* store_;
   std::unique_ptr<store::Snapshot> snapshot_;
+  bool guessing_ = false;
   std::map<std::string, std::optional<store::Record>> reads_;
   std::map<std::string, Revision> dependencies_;
   std::vector<store::Commit::RangeCondition> ranges_;

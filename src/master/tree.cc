@@ -253,7 +253,10 @@ Status Tree::UpdateUses(Ino ino, const pb::Inode& before, const pb::Inode& after
 
 void Tree::PutRow(Ino directory, std::string_view name, const pb::Entry& entry) {
   txn_.Put(keys::Entry(directory, name), entry);
-  txn_.PutNumber(keys::Of(keys::Table::kFoldable, directory), now_ns_);
+  // Every key costs each member of etcd, and a fold needs this time only roughly.
+  const std::string note = keys::Of(keys::Table::kFoldable, directory);
+  const int64_t age_ns = now_ns_ - txn_.GetNumber(note).value_or(0);
+  if (age_ns < 0 || age_ns >= kBrieflyNs) txn_.PutNumber(note, now_ns_);
 }
 
 Status Tree::Save(Child& child) {

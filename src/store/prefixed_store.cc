@@ -41,6 +41,11 @@ class PrefixedStore final : public Store {
     return std::make_unique<PrefixedSnapshot>(PCACHE_TRY(whole_->Read()), prefix_);
   }
 
+  std::unique_ptr<Snapshot> Guess() override {
+    std::unique_ptr<Snapshot> whole = whole_->Guess();
+    return whole ? std::make_unique<PrefixedSnapshot>(std::move(whole), prefix_) : nullptr;
+  }
+
   Result<Revision> Apply(const Commit& commit) override {
     Commit outer = commit;
     outer.view_prefix_bytes += prefix_.size();

@@ -42,8 +42,14 @@ class RebasedStore final : public Store {
     return std::make_unique<RebasedSnapshot>(PCACHE_TRY(inner_->Read()), base_);
   }
 
+  std::unique_ptr<Snapshot> Guess() override {
+    std::unique_ptr<Snapshot> inner = inner_->Guess();
+    return inner ? std::make_unique<RebasedSnapshot>(std::move(inner), base_) : nullptr;
+  }
+
   Result<Revision> Apply(const Commit& commit) override {
     Commit inner = commit;
+    if (inner.guessed_at != 0) inner.guessed_at -= base_;
     for (Commit::KeyCondition& condition : inner.keys) {
       if (condition.revision == 0) continue;
       if (condition.revision <= base_)

@@ -60,6 +60,8 @@ struct Commit {
   std::vector<Mutation> mutations;
   // What prefixed views have put in front of each key. It does not count against the limits.
   size_t view_prefix_bytes = 0;
+  // The revision of the snapshot that it was made from, if that came from Store::Guess.
+  Revision guessed_at = 0;
 };
 
 struct Changes {
@@ -85,6 +87,11 @@ class Store {
 
   // Sees every commit that has returned.
   [[nodiscard]] virtual Result<std::unique_ptr<Snapshot>> Read() = 0;
+
+  // Spares a caller who means to write the round trip that Read may need; null if it would spare
+  // none. The snapshot may lack other processes' commits, so nothing that it shows may be told
+  // until a commit with mutations and `guessed_at` has been applied. A wrong guess is a kConflict.
+  [[nodiscard]] virtual std::unique_ptr<Snapshot> Guess() { return nullptr; }
 
   // Applies all of the commit at one new revision, or fails with kConflict and applies none.
   // Concurrent commits may share a revision, if none writes what another's conditions name.

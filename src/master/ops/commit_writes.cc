@@ -75,43 +75,50 @@ Status Apply(Tree& tree, Child& file, const pb::CommitWritesRequest& request) {
   return outdated ? Queue(tree).SidecarsOf(inode) : Status();
 }
 
+bool HasChanges(const pb::CommitWritesRequest& request) {
+  return request.has_truncate() || !request.extents().empty() || request.min_size() > 0;
+}
+
+Result<Child> CommitToFile(Tree& tree, const pb::CommitWritesRequest& request) {
+  const bool changes = HasChanges(request);
+  Child file = PCACHE_TRY(tree.Load(request.node(), Freshness::kAny));
+  pb::Inode& inode = file.inode;
+  if (!IsFile(inode)) return Fail(Code::kInvalid, "'{}' is not a regular file", file.name);
+  if (request.writing_since() != 0 && request.writing_since() < inode.rolled_back_revision()) {
+    return Fail(Code::kStale, "every copy of what was written to '{}' is gone", file.name);
+  }
+  if (changes) PCACHE_TRY(Apply(tree, file, request));
+  // Even if another writer's unsynced commit has slipped in: a rollback would undo this
+  // fsync.
+  const bool now_synced = request.durable() && inode.unsynced();
+  const bool first_sync = request.durable() && inode.never_synced();
+  if (first_sync) inode.clear_never_synced();
+  if (now_synced) {
+    inode.clear_unsynced();
+    inode.clear_fallback();
+  }
+  if (changes || now_synced || first_sync) PCACHE_TRY(tree.Save(file));
+
+  Queue queue(tree);
+  for (const pb::Name& name : inode.names()) {
+    if (!changes) {
+      PCACHE_TRY(queue.Hasten(name, TimingOf(request)));
+    } else if (auto row =
+                   PCACHE_TRY(tree.txn().Get<pb::Entry>(keys::Entry(name.parent(), name.name())))) {
+      PCACHE_TRY(queue.Upload(name, *row, inode, TimingOf(request)));
+    }
+  }
+  return file;
+}
+
 }  // namespace
 
 Result<pb::NodeReply> CommitWrites(Context& context, const pb::CommitWritesRequest& request) {
-  const bool changes =
-      request.has_truncate() || !request.extents().empty() || request.min_size() > 0;
-  pb::NodeReply reply =
-      PCACHE_TRY(Mutate(context, request.caller(), [&](Tree& tree) -> Result<Child> {
-        Child file = PCACHE_TRY(tree.Load(request.node(), Freshness::kAny));
-        pb::Inode& inode = file.inode;
-        if (!IsFile(inode)) return Fail(Code::kInvalid, "'{}' is not a regular file", file.name);
-        if (request.writing_since() != 0 &&
-            request.writing_since() < inode.rolled_back_revision()) {
-          return Fail(Code::kStale, "every copy of what was written to '{}' is gone", file.name);
-        }
-        if (changes) PCACHE_TRY(Apply(tree, file, request));
-        // Even if another writer's unsynced commit has slipped in: a rollback would undo this
-        // fsync.
-        const bool now_synced = request.durable() && inode.unsynced();
-        const bool first_sync = request.durable() && inode.never_synced();
-        if (first_sync) inode.clear_never_synced();
-        if (now_synced) {
-          inode.clear_unsynced();
-          inode.clear_fallback();
-        }
-        if (changes || now_synced || first_sync) PCACHE_TRY(tree.Save(file));
-
-        Queue queue(tree);
-        for (const pb::Name& name : inode.names()) {
-          if (!changes) {
-            PCACHE_TRY(queue.Hasten(name, TimingOf(request)));
-          } else if (auto row = PCACHE_TRY(
-                         tree.txn().Get<pb::Entry>(keys::Entry(name.parent(), name.name())))) {
-            PCACHE_TRY(queue.Upload(name, *row, inode, TimingOf(request)));
-          }
-        }
-        return file;
-      }));
+  // A close with nothing left to commit only brings the upload forward.
+  const Repeat repeat =
+      HasChanges(request) || request.durable() ? Repeat::kHarmful : Repeat::kHarmless;
+  pb::NodeReply reply = PCACHE_TRY(Mutate(
+      context, request.caller(), [&](Tree& tree) { return CommitToFile(tree, request); }, repeat));
   if (request.durable()) PCACHE_TRY(context.store.Sync());
   return reply;
 }

@@ -13,6 +13,13 @@ constexpr size_t kMostCommitsSkipped = 32;
 // About as many of the masters' commits as fit in one transaction.
 constexpr size_t kFullBatch = 16;
 constexpr Duration kLongestLinger = 10ms;
+// A wrong guess wastes a transaction, so masters that take turns must seldom make one.
+constexpr size_t kStreakBeforeGuessing = 8;
+constexpr Duration kLongestPauseInStreak = 50ms;
+
+std::unexpected<Error> Overtaken() {
+  return Fail(Code::kConflict, "another master wrote during the transaction");
+}
 
 }  // namespace
 
@@ -44,6 +51,16 @@ Result<Revision> Committer::Apply(const Commit& commit) {
   }
 }
 
+std::unique_ptr<Snapshot> Committer::Guess() {
+  const std::scoped_lock lock(mutex_);
+  if (streak_.length < kStreakBeforeGuessing || Now() - streak_.extended > kLongestPauseInStreak) {
+    return nullptr;
+  }
+  // A commit joins the streak before it returns, so this has all of ours that have returned.
+  std::unique_ptr<Snapshot> snapshot = table_.Read();
+  return snapshot->revision() == streak_.last ? std::move(snapshot) : nullptr;
+}
+
 Committer::Verdict Committer::Submit(const Commit& commit, bool alone) {
   Waiter waiter{commit, alone};
   std::unique_lock lock(mutex_);
@@ -63,16 +80,11 @@ Duration Committer::Drain() {
     Batch batch;
     Waiters waiters = TakeBatch(batch);
     if (waiters.empty()) return 1h;
-    Commit merged = batch.Merged();
-    const Result<Revision> holds_at = table_.Check(merged);
-    if (!waiters.front()->alone && !holds_at) merged = DropDoubtful(waiters);
-    if (waiters.empty()) continue;
 
     const Instant began = Now();
-    const bool undisturbed = holds_at && *holds_at == last_sent_;
-    Result<Revision> outcome = Send(merged, undisturbed ? last_sent_ : 0);
-    if (undisturbed && Is(outcome, Code::kConflict)) outcome = Send(merged, 0);
-    last_sent_ = outcome.value_or(0);
+    Result<Revision> outcome = SendInStreak(waiters, batch.Merged());
+    if (Is(outcome, Code::kConflict)) outcome = SendWithConditions(waiters);
+    if (waiters.empty()) continue;
     // Otherwise a commit that lost to this transaction would spoil the next one for all.
     if (outcome) mirror_.AwaitBriefly(*outcome);
     // Some of them may be innocent, or only delete.
@@ -108,17 +120,50 @@ Committer::Waiters Committer::TakeBatch(Batch& batch) {
   return taken;
 }
 
-// Sends back those whose conditions do not hold in the mirror, and merges the rest.
-Commit Committer::DropDoubtful(Waiters& waiters) {
+Commit Committer::SendBack(Waiters& waiters, const Verdict& verdict,
+                           const std::function<bool(const Commit&)>& unfit) {
   Batch batch;
   for (Waiter* waiter : std::exchange(waiters, {})) {
-    if (table_.Check(waiter->commit) && batch.TryAdd(waiter->commit)) {
-      waiters.push_back(waiter);
+    if (unfit(waiter->commit)) {
+      Finish({waiter}, verdict);
     } else {
-      Finish({waiter}, Verdict());
+      PCACHE_CHECK(batch.TryAdd(waiter->commit));  // They fitted together before.
+      waiters.push_back(waiter);
     }
   }
   return batch.Merged();
+}
+
+// Fails with kConflict, having applied nothing, unless the store is where the streak left it.
+Result<Revision> Committer::SendInStreak(Waiters& waiters, Commit merged) {
+  const auto predates_streak = [&](const Commit& commit) {
+    return commit.guessed_at != 0 && commit.guessed_at < streak_.first;
+  };
+  if (std::ranges::any_of(waiters, predates_streak,
+                          [](Waiter* each) -> auto& { return each->commit; })) {
+    merged = SendBack(waiters, Overtaken(), predates_streak);
+  }
+  Result<Revision> holds_at = table_.Check(merged);
+  if (!holds_at && !waiters.front()->alone) {
+    merged = SendBack(waiters, Verdict(), [&](const Commit& each) { return !table_.Check(each); });
+    holds_at = table_.Check(merged);
+  }
+  if (waiters.empty() || !holds_at || *holds_at != streak_.last) return Overtaken();
+
+  Result<Revision> outcome = Send(merged, streak_.last);
+  const std::scoped_lock lock(mutex_);
+  streak_ = outcome ? Streak{streak_.first, *outcome, streak_.length + 1, Now()} : Streak();
+  return outcome;
+}
+
+Result<Revision> Committer::SendWithConditions(Waiters& waiters) {
+  const Commit merged =
+      SendBack(waiters, Overtaken(), [](const Commit& each) { return each.guessed_at != 0; });
+  if (waiters.empty()) return Overtaken();
+  Result<Revision> outcome = Send(merged, 0);
+  const std::scoped_lock lock(mutex_);
+  streak_ = outcome ? Streak{*outcome, *outcome, 1, Now()} : Streak();
+  return outcome;
 }
 
 Result<Revision> Committer::Send(const Commit& commit, Revision holds_at) {

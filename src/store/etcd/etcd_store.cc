@@ -39,9 +39,12 @@ class EtcdStore final : public Store {
     return table_->Read();
   }
 
+  std::unique_ptr<Snapshot> Guess() override { return committer_->Guess(); }
+
   Result<Revision> Apply(const Commit& commit) override {
     PCACHE_TRY(CheckLimits(commit));
     if (commit.mutations.empty()) {
+      PCACHE_CHECK(commit.guessed_at == 0);
       PCACHE_TRY(barrier_->Pass());
       return table_->Check(commit);
     }
