@@ -81,6 +81,7 @@ def large_file(system: System, data: Data) -> Figures:
         seconds = data.sizes.cap_seconds / 5
         yield "warm-read", typical(partial(warm, workloads.read_large), seconds)
         yield from warm_cpu.figure(system, "warm-read", GB)
+        workloads.touch_free_memory(2 * data.large.file_bytes)
         yield "warm-map", typical(partial(warm, workloads.load_mapped), seconds)
 
 

@@ -7,6 +7,7 @@ import mmap
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -65,6 +66,21 @@ def test_reads_and_mappings_give_the_bytes(fs):
     report = fs.status()["mount"]
     assert report["passthrough_opens"] == (1 if report["passthrough"] else 0)
     assert report["passthrough"] != bool(report["passthrough_obstacle"])
+
+
+def test_large_reads_without_passthrough_are_not_copied_through_the_daemon(mount, bucket):
+    model = content(40 * MIB, "spliced")
+    bucket.put("model", model)
+    fs = mount("--no-passthrough")
+    fs.run("warm", fs / "model")
+
+    def written_by_daemon():
+        return int(Path(f"/proc/{fs.pid}/io").read_text().split("wchar:")[1].split()[0])
+
+    before = written_by_daemon()
+    with (fs / "model").open("rb", buffering=0) as file:
+        assert b"".join(iter(lambda: file.read(4 * MIB), b"")) == model
+    assert written_by_daemon() - before < len(model) / 10
 
 
 def test_a_new_open_sees_each_change_made_while_a_reader_stays(fs):
