@@ -90,6 +90,7 @@ PLACES = {
 }
 # What each of those flags measures, instead of one node's rows.
 RUNS = {
+    "core": [*ONE_NODE, *DATASETS, *MANIFESTS, *TRAINING, *CLUSTER],
     "datasets": [*DATASETS, *MANIFESTS, *TRAINING],
     "checkpoints": CHECKPOINTS,
     "cluster": CLUSTER,
@@ -106,6 +107,7 @@ ON_A_CLUSTER = CLUSTER_TRIALS | SERVING_TRIALS | GATEWAY_TRIALS | JAVA_TRIALS | 
 ON_A_CLUSTER |= WATCHING_TRIALS | SOAK_TRIALS | VOLUME_TRIALS | DISK_TRIALS
 # The program that each of those runs is compared with, and the command that gives its version.
 COMPARED_WITH = {
+    "core": ("etcd", "etcdctl", "version"),
     "cluster": ("etcd", "etcdctl", "version"),
     "serving": ("Redis", "redis-server", "--version"),
     "gateway": ("MinIO", "minio", "--version"),
@@ -123,6 +125,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", nargs="+", choices=ROWS, metavar="ROW", help=f"of: {', '.join(ROWS)}")
     instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--core", action="store_true", help="add the rows of --datasets and --cluster")
     instead("--datasets", action="store_true", help="measure the dataset and MLPerf-shaped rows")
     instead("--checkpoints", action="store_true", help="measure distributed checkpoints")
     instead("--cluster", action="store_true", help="measure a cluster's rows")
@@ -153,10 +156,11 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--work {args.work} is not a directory")
     args.run = next((name for name in RUNS if getattr(args, name)), "")
     usual = RUNS.get(args.run, ONE_NODE)
-    args.cluster = args.run in COMPARED_WITH
+    args.cluster = args.run in COMPARED_WITH and not args.core
     args.only = args.only or [row.name for row in usual]
     args.only += [row.name for row in TRAINING if args.accelerators]
-    if misfits := [row for row in args.only if (row in CLUSTER_ROWS) != args.cluster]:
+    misfits = [row for row in args.only if (row in CLUSTER_ROWS) != args.cluster]
+    if misfits and not args.core:
         parser.error(f"{misfits[0]} is measured {'without' if args.cluster else 'with'} --cluster")
     if args.cluster and args.systems:
         parser.error("--systems is for one node's rows")
@@ -221,7 +225,7 @@ def measure_one_node(args: argparse.Namespace, rig: Rig, results: Results) -> No
 
 
 def measure_cluster(args: argparse.Namespace, rig: Rig, results: Results) -> None:
-    results.versions = {
+    results.versions |= {
         PCACHE: f"PCache {release(str(rig.binary), '--version')}",
         EXT4: LocalDisk(rig.origin, rig.work).version(),
     }
@@ -261,7 +265,6 @@ def measure(args: argparse.Namespace) -> Results:
         date=datetime.date.today().isoformat(),
         quick=args.quick,
         versions={},
-        cluster=args.cluster,
     )
     with (
         tempfile.TemporaryDirectory(prefix="pcache-bench-", dir=args.work.resolve()) as work,
@@ -269,7 +272,10 @@ def measure(args: argparse.Namespace) -> Results:
     ):
         data = Data(Path(work, "data"), QUICK if args.quick else FULL)
         rig = Rig(binary, tool("cluster_load", binary), Path(work), origin, data)
-        (measure_cluster if args.cluster else measure_one_node)(args, rig, results)
+        if not args.cluster:
+            measure_one_node(args, rig, results)
+        if args.run in COMPARED_WITH:
+            measure_cluster(args, rig, results)
     results.seconds = time.perf_counter() - start
     return results
 
@@ -300,13 +306,11 @@ def main() -> int:
     results = Results(**json.loads(args.load.read_text())) if args.load else measure(args)
 
     args.out.mkdir(parents=True, exist_ok=True)
-    only_others = not results.part(ONE_NODE).samples
-    found = (name for name, rows in RUNS.items() if only_others and results.part(rows).samples)
-    stem = args.out / next(found, "cluster" if results.cluster else "results")
+    stem = args.out / (args.load.stem if args.load else args.run or "results")
     stem.with_suffix(".json").write_text(json.dumps(dataclasses.asdict(results), indent=1) + "\n")
     stem.with_suffix(".md").write_text(report.markdown(results))
-    if not results.cluster:
-        chart.draw(results, stem.with_suffix(".svg"))
+    if (compared := results.of_systems()).samples:
+        chart.draw(compared, stem.with_suffix(".svg"))
     print(f"\n{report.markdown(results)}\nWritten to {args.out}")
     if args.publish:
         publish(results)

@@ -81,8 +81,9 @@ def cluster_table(results: Results) -> str:
 
 
 def markdown(results: Results) -> str:
-    tables = [cluster_table] if results.cluster else [figures_table, goals_table]
-    sections = [make(results) for make in tables]
+    systems, clusters = results.of_systems(), results.of_clusters()
+    tables = [(figures_table, systems), (goals_table, systems), (cluster_table, clusters)]
+    sections = [make(part) for make, part in tables if part.samples]
     if results.quick:
         sections.insert(0, "**A quick run: the sizes are tiny, and the figures mean nothing.**")
     if results.failures:

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass, field, replace
 from math import inf
 
-from bench.rows import BEST_PEER, ROWS, Goal, Row
+from bench.rows import BEST_PEER, CLUSTER_ROWS, ROWS, Goal, Row
 from bench.systems import EXT4, NO_PASSTHROUGH, PCACHE, PEERS, SEAWEEDFS
 
 LABELS = {
@@ -30,8 +30,7 @@ class Results:
     doors: dict[str, str] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
     seconds: float = 0
-    cluster: bool = False
-    format: int = 1
+    format: int = 2
 
     def add(self, row: str, system: str, value: float) -> None:
         self.samples.setdefault(row, {}).setdefault(system, []).append(value)
@@ -45,6 +44,13 @@ class Results:
     def part(self, rows: list[Row]) -> "Results":
         samples = {row.name: self.samples[row.name] for row in rows if row.name in self.samples}
         return replace(self, samples=samples)
+
+    def of_systems(self) -> "Results":
+        """The rows that every system takes in turn, rather than a cluster."""
+        return self.part([row for row in self.rows() if row.name not in CLUSTER_ROWS])
+
+    def of_clusters(self) -> "Results":
+        return self.part(list(CLUSTER_ROWS.values()))
 
     def median(self, row: str, system: str) -> float | None:
         values = self.samples.get(row, {}).get(system)
