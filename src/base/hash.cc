@@ -5,11 +5,45 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cerrno>
+#include <utility>
 
 #include "base/result.h"
 
 namespace pcache {
+namespace {
+
+// Polynomials over GF(2), modulo CRC32C's, with the highest bit for x^0. ISA-L has no such calls.
+constexpr uint32_t kCastagnoli = 0x82f63b78;
+constexpr uint32_t kXToTheEighth = 1U << 23;
+
+constexpr uint32_t MultiplyPolynomials(uint32_t left, uint32_t right) {
+  uint32_t product = 0;
+  for (; left != 0; left <<= 1) {
+    product ^= right * (left >> 31);
+    right = (right >> 1) ^ (kCastagnoli * (right & 1));
+  }
+  return product;
+}
+
+// What 2^i more bytes multiply a CRC by.
+constexpr std::array<uint32_t, 64> kCrcShifts = [] {
+  std::array<uint32_t, 64> shifts{};
+  uint32_t next = kXToTheEighth;
+  for (uint32_t& shift : shifts) shift = std::exchange(next, MultiplyPolynomials(next, next));
+  return shifts;
+}();
+
+}  // namespace
+
+uint32_t JoinCrc32c(uint32_t first, uint32_t second, uint64_t second_bytes) {
+  for (; second_bytes != 0; second_bytes &= second_bytes - 1) {
+    first = MultiplyPolynomials(first, kCrcShifts.at(std::countr_zero(second_bytes)));
+  }
+  return first ^ second;
+}
 
 uint32_t Crc32c(ByteView bytes, uint32_t crc) {
   crc = ~crc;

@@ -22,6 +22,14 @@ struct Method {
   uint32_t id;
 };
 
+// Bytes of a file that the kernel sends with no copy, under the CRC32C that they should have. If
+// they turn out not to, the caller's transport asks again and takes no excerpt.
+struct Excerpt {
+  std::shared_ptr<const UniqueFd> file;  // Null for no excerpt.
+  ByteRange range;
+  uint32_t crc = 0;
+};
+
 // What travels beside the messages, never copied into them.
 struct Payload {
   ByteView request;       // Bytes for the server.
@@ -36,6 +44,9 @@ struct Payload {
   // the process.
   bool takes_descriptor = true;  // Over TCP it does not, and one that a handler sets is closed.
   bool same_machine = true;
+  bool takes_excerpt =
+      false;  // If so, a handler that only reads may set this and not fill `reply`.
+  Excerpt excerpt;
   // Null inside the process. A weak_ptr to it expires when the connection closes. A server leaves
   // Unix connections open, but a caller closes one on which it abandons a call.
   std::shared_ptr<const void> connection;

@@ -65,4 +65,23 @@ Status Courier::Receive(const FrameHead& head, const Status& fetched, ByteBuffer
   return {};
 }
 
+bool Courier::MaySendExcerpt(const pb::FrameHeader& request) const {
+  return request.takes_excerpt() && connection_.checksummed() &&
+         (fabric_ == nullptr || peer_.id == 0);
+}
+
+Status Courier::SendExcerpt(pb::FrameHeader& header, const Message& message,
+                            const Excerpt& excerpt) {
+  header.set_excerpt(true);
+  PCACHE_TRY(connection_.Send(header, message, excerpt));
+  if (counter_ != nullptr) counter_->CountTcp(excerpt.range.length, 0);
+  return {};
+}
+
+Result<bool> Courier::ReceiveExcerpt(ByteBuffer out) {
+  const bool intact = PCACHE_TRY(connection_.ReceiveIfIntact(out));
+  if (counter_ != nullptr) counter_->CountTcp(0, out.size());
+  return intact;
+}
+
 }  // namespace pcache::rpc

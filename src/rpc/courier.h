@@ -33,6 +33,14 @@ class Courier {
   [[nodiscard]] Status Fetch(const FrameHead& head, ByteBuffer out);
   [[nodiscard]] Status Receive(const FrameHead& head, const Status& fetched, ByteBuffer out);
 
+  // Whether a request may be answered with an excerpt. RDMA is the better way, if both ends have
+  // it.
+  [[nodiscard]] bool MaySendExcerpt(const pb::FrameHeader& request) const;
+  [[nodiscard]] Status SendExcerpt(pb::FrameHeader& header, const Message& message,
+                                   const Excerpt& excerpt);
+  // False if the bytes are not what they should be.
+  [[nodiscard]] Result<bool> ReceiveExcerpt(ByteBuffer out);
+
  private:
   Connection& connection_;
   Fabric* const counter_;  // Null on a Unix socket.

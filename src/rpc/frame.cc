@@ -80,14 +80,14 @@ Status ErrorIn(const pb::FrameHeader& header) {
               header.error_message());
 }
 
-Status Connection::Send(const pb::FrameHeader& header, const Message* message, ByteView payload,
-                        int descriptor) {
+Status Connection::ComposeHead(const pb::FrameHeader& header, const Message* message,
+                               size_t payload_bytes) {
   const size_t header_bytes = header.ByteSizeLong();
   const size_t message_bytes = message != nullptr ? message->ByteSizeLong() : 0;
-  PCACHE_TRY(CheckFrameSizes(message_bytes, payload.size()));
+  PCACHE_TRY(CheckFrameSizes(message_bytes, payload_bytes));
   Prefix prefix{.header_bytes = htole32(header_bytes),
                 .message_bytes = htole32(message_bytes),
-                .payload_bytes = htole32(payload.size())};
+                .payload_bytes = htole32(payload_bytes)};
   outgoing_.assign(AsText(BytesOfValue(prefix)));
   if (checksummed()) AppendChecksum(outgoing_, 0);
 
@@ -101,9 +101,24 @@ Status Connection::Send(const pb::FrameHeader& header, const Message* message, B
     return end;
   });
   if (checksummed()) AppendChecksum(outgoing_, start);
+  return {};
+}
 
+Status Connection::Send(const pb::FrameHeader& header, const Message* message, ByteView payload,
+                        int descriptor) {
+  PCACHE_TRY(ComposeHead(header, message, payload.size()));
   if (checksummed() && !payload.empty()) return SendWithChecksum(AsBytes(outgoing_), payload);
   return stream_.Send({AsBytes(outgoing_), payload}, descriptor);
+}
+
+Status Connection::Send(const pb::FrameHeader& header, const Message& message,
+                        const Excerpt& payload) {
+  PCACHE_CHECK(checksummed() && payload.range.length > 0);
+  PCACHE_TRY(ComposeHead(header, &message, payload.range.length));
+  PCACHE_TRY(stream_.Send({AsBytes(outgoing_)}));
+  PCACHE_TRY(stream_.SendFile(payload.file->get(), payload.range));
+  uint32_t crc = htole32(payload.crc);
+  return stream_.Send({BytesOfValue(crc)});
 }
 
 Status Connection::SendPayload(ByteView payload) {
@@ -155,7 +170,16 @@ Result<FrameHead> Connection::ReceiveAnswer() {
 Status Connection::ReceivePayload(ByteBuffer payload) { return ReceivePart(payload); }
 
 Status Connection::ReceivePart(ByteBuffer part) {
-  if (!checksummed() || part.empty()) return stream_.Receive(part);
+  if (PCACHE_TRY(ReceiveIfIntact(part))) return {};
+  return Fail(Code::kUnreachable,
+              "a frame failed its checksum: the network damaged it, or the peer is not PCache");
+}
+
+Result<bool> Connection::ReceiveIfIntact(ByteBuffer part) {
+  if (!checksummed() || part.empty()) {
+    PCACHE_TRY(stream_.Receive(part));
+    return true;
+  }
   uint32_t crc = 0;
   while (!part.empty()) {
     const ByteBuffer stride = part.first(std::min(part.size(), kChecksumStride));
@@ -165,9 +189,7 @@ Status Connection::ReceivePart(ByteBuffer part) {
   }
   uint32_t sent = 0;
   PCACHE_TRY(stream_.Receive(BytesOfValue(sent)));
-  if (le32toh(sent) == crc) return {};
-  return Fail(Code::kUnreachable,
-              "a frame failed its checksum: the network damaged it, or the peer is not PCache");
+  return le32toh(sent) == crc;
 }
 
 void Connection::Shrink() {

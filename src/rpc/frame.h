@@ -47,6 +47,10 @@ class Connection {
   [[nodiscard]] Status Send(const pb::FrameHeader& header, const Message* message = nullptr,
                             ByteView payload = {}, int descriptor = -1);
 
+  // Only where checksummed(), and on a thread that blocks SIGPIPE.
+  [[nodiscard]] Status Send(const pb::FrameHeader& header, const Message& message,
+                            const Excerpt& payload);
+
   // Only the payload, of a frame that went without it.
   [[nodiscard]] Status SendPayload(ByteView payload);
 
@@ -56,14 +60,18 @@ class Connection {
   [[nodiscard]] Result<FrameHead> ReceiveAnswer();
   // All of it at once. The bytes are not to be used if this fails.
   [[nodiscard]] Status ReceivePayload(ByteBuffer payload);
+  // The same, but a mismatch is false, and leaves the connection usable.
+  [[nodiscard]] Result<bool> ReceiveIfIntact(ByteBuffer part);
 
   // Between calls: lets go of the memory that an unusually long message took.
   void Shrink();
 
   [[nodiscard]] Stream& stream() { return stream_; }
+  [[nodiscard]] bool checksummed() const { return stream_.is_tcp() && !stream_.is_encrypted(); }
 
  private:
-  [[nodiscard]] bool checksummed() const { return stream_.is_tcp() && !stream_.is_encrypted(); }
+  [[nodiscard]] Status ComposeHead(const pb::FrameHeader& header, const Message* message,
+                                   size_t payload_bytes);
   [[nodiscard]] Status SendWithChecksum(ByteView head, ByteView payload);
   [[nodiscard]] Status ReceivePart(ByteBuffer part);
 

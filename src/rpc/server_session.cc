@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <optional>
 #include <system_error>
 
@@ -28,6 +29,17 @@ constexpr Duration kBufferWait = 10s;
 
 constexpr Duration kRefusalPeriod = 10s;
 constexpr int kRefusalsInPeriod = 10;
+
+// Ends the connection quietly: after part of a frame, a refusal would be read as the rest of it.
+Status NotTaken() { return Fail(Code::kInterrupted, "the reply was not taken"); }
+
+// sendfile has no MSG_NOSIGNAL.
+void BlockSigpipeInThisThread() {
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+}
 
 }  // namespace
 
@@ -75,6 +87,7 @@ void ServerSession::Start() {
   try {
     thread_ = std::jthread([this] {
       NameThisThread("rpc");
+      BlockSigpipeInThisThread();
       const Status served = ServeCalls();
       token_.reset();
       if (served || Is(served, Code::kInterrupted)) {
@@ -203,6 +216,7 @@ Status ServerSession::ServeCall() {
                   .connection = token_};
 
   Courier courier(connection_, server_.options.fabric.get(), Courier::PeerIn(head.header));
+  payload.takes_excerpt = courier.MaySendExcerpt(head.header);
   PayloadPool::Buffer buffer;
   if (const size_t size = reply_room + head.payload_size; size > 0) {
     ByteBuffer incoming;
@@ -233,13 +247,14 @@ Status ServerSession::ServeCall() {
   header.set_has_descriptor(reply && payload.descriptor);
   if (traced) SetHopTimes(*header.mutable_hop_ns(), trace.Times());
   courier.Invite(header);
+  if (reply && payload.excerpt.file) {
+    return courier.SendExcerpt(header, **reply, payload.excerpt) ? Status() : NotTaken();
+  }
   const auto sent =
       reply ? courier.Send(header, reply->get(), payload.reply.first(payload.reply_size),
                            payload.descriptor.get())
             : courier.Send(header, nullptr, {});
-  // After part of a frame, a refusal would be read as the rest of it.
-  if (!sent || *sent) return Fail(Code::kInterrupted, "the reply was not taken");
-  return {};
+  return sent && !*sent ? Status() : NotTaken();
 }
 
 Result<std::unique_ptr<Message>> ServerSession::RunMethod(const FrameHead& head, Payload& payload) {
@@ -268,6 +283,7 @@ Result<std::unique_ptr<Message>> ServerSession::RunMethod(const FrameHead& head,
   if (traced && !invoked) traced->event().set_error(invoked.error().message);
   PCACHE_TRY(std::move(invoked));
   PCACHE_CHECK(payload.reply_size <= payload.reply.size());
+  PCACHE_CHECK(!payload.excerpt.file || payload.excerpt.range.length == payload.reply_size);
   PCACHE_TRY(CheckFrameSizes(reply->ByteSizeLong(), payload.reply_size));
   return reply;
 }

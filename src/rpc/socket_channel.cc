@@ -10,9 +10,12 @@
 namespace pcache::rpc {
 namespace {
 
+// Below this, the extra system calls cost more than the copies that they save.
+constexpr size_t kMinExcerptBytes = 128 * kKiB;
+
 // A failure here is the transport's; the method's own is inside the head.
 Result<FrameHead> Exchange(ClientConnection& connection, Fabric* fabric, uint32_t method,
-                           const Message& request, Payload& payload) {
+                           const Message& request, Payload& payload, bool takes_excerpt = true) {
   Courier courier(connection, fabric, connection.server);
   const bool has_payloads = !payload.request.empty() || !payload.reply.empty();
   pb::FrameHeader header;
@@ -20,6 +23,8 @@ Result<FrameHead> Exchange(ClientConnection& connection, Fabric* fabric, uint32_
   header.set_method(method);
   header.set_reply_room(std::min(payload.reply.size(), kMaxPayloadBytes));
   header.set_link(payload.link);
+  header.set_takes_excerpt(takes_excerpt && payload.reply.size() >= kMinExcerptBytes &&
+                           connection.checksummed());
   Trace* const trace = Trace::Current();
   header.set_traced(trace != nullptr);
   const Instant began = trace != nullptr ? Now() : Instant();
@@ -41,7 +46,12 @@ Result<FrameHead> Exchange(ClientConnection& connection, Fabric* fabric, uint32_
                 head.payload_size, header.reply_room());
   }
   const ByteBuffer room = payload.reply.first(head.payload_size);
-  PCACHE_TRY(courier.Receive(head, courier.Fetch(head, room), room));
+  if (!head.header.excerpt() || !header.takes_excerpt()) {
+    PCACHE_TRY(courier.Receive(head, courier.Fetch(head, room), room));
+  } else if (!PCACHE_TRY(courier.ReceiveExcerpt(room))) {
+    // Evicted on the way, or damaged. The server finds out which when it reads the bytes itself.
+    return Exchange(connection, fabric, method, request, payload, /*takes_excerpt=*/false);
+  }
   connection.server = Courier::PeerIn(head.header);
   if (has_payloads && connection.server.kind != 0 && fabric != nullptr) fabric->Start();
   if (trace != nullptr) trace->Explain(began, HopTimesOf(head.header.hop_ns()));

@@ -4,11 +4,14 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <utility>
+#include <vector>
 
 #include "base/cancel.h"
 
@@ -135,6 +138,21 @@ Status Stream::Send(std::initializer_list<ByteView> pieces, int descriptor) {
   PCACHE_CHECK(pieces.size() <= all.size());
   std::ranges::transform(pieces, all.begin(), IovecOf);
   return SendRaw(std::span(all).first(pieces.size()), descriptor);
+}
+
+Status Stream::SendFile(int file, ByteRange range) {
+  PCACHE_CHECK(!tls_);
+  auto next = static_cast<off_t>(range.offset);
+  while (std::cmp_less(next, range.end())) {
+    const ssize_t sent = sendfile(socket(), file, &next, range.end() - next);
+    if (sent > 0) continue;
+    // If it was the socket that failed, this fails too.
+    if (sent == 0 || (errno != EAGAIN && errno != EINTR)) {
+      return Send({std::vector<std::byte>(range.end() - next)});
+    }
+    PCACHE_TRY(AwaitSocket(socket(), POLLOUT, patience_));
+  }
+  return {};
 }
 
 Status Stream::Receive(ByteBuffer out) {

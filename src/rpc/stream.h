@@ -40,6 +40,8 @@ class Stream {
 
   // `descriptor` is duplicated into the peer, unless it is -1.
   [[nodiscard]] Status Send(std::initializer_list<ByteView> pieces, int descriptor = -1);
+  // Not under TLS. Zeros stand in for what cannot be read. The thread must block SIGPIPE.
+  [[nodiscard]] Status SendFile(int file, ByteRange range);
   [[nodiscard]] Status Receive(ByteBuffer out);
   // Saves Receive a system call when the peer cannot have answered yet.
   [[nodiscard]] Status AwaitInput() const;

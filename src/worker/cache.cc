@@ -179,10 +179,12 @@ std::optional<Volume::Location> Cache::Locate(BlobId id) {
   return std::nullopt;
 }
 
-Result<Volume::Hit> Cache::Read(BlobId id, uint64_t offset, ByteBuffer out, Use use) {
+template <typename ReadFrom>
+Result<Volume::Hit> Cache::ReadFromTiers(BlobId id, uint64_t offset, Use use,
+                                         const ReadFrom& read_from) {
   Volume* memory = MemoryFor(id);
   if (memory != nullptr) {
-    Volume::Hit hit = PCACHE_TRY(memory->Read(id, offset, out, use));
+    Volume::Hit hit = PCACHE_TRY(read_from(*memory));
     if (hit.bytes > 0) {
       for (const Member& member : disks()) {
         hit.window_moved |= member.volume->Touch(id, {offset, hit.bytes}, use).window_moved;
@@ -191,12 +193,24 @@ Result<Volume::Hit> Cache::Read(BlobId id, uint64_t offset, ByteBuffer out, Use 
     }
   }
   for (const Member& member : disks()) {
-    const Volume::Hit hit = PCACHE_TRY(member.volume->Read(id, offset, out, use));
+    const Volume::Hit hit = PCACHE_TRY(read_from(*member.volume));
     if (hit.bytes == 0) continue;
     NoteDiskHit(*member.volume, id, offset, hit);
     return hit;
   }
   return Volume::Hit();
+}
+
+Result<Volume::Hit> Cache::Read(BlobId id, uint64_t offset, ByteBuffer out, Use use) {
+  return ReadFromTiers(id, offset, use,
+                       [&](Volume& volume) { return volume.Read(id, offset, out, use); });
+}
+
+Volume::Hit Cache::FindExcerpt(BlobId id, ByteRange range, Use use, rpc::Excerpt& excerpt) {
+  const auto find = [&](Volume& volume) -> Result<Volume::Hit> {
+    return volume.FindExcerpt(id, range, use, excerpt);
+  };
+  return ReadFromTiers(id, range.offset, use, find).value_or(Volume::Hit());
 }
 
 void Cache::ReadUnchecked(std::span<Volume::Wanted> all) {

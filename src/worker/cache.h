@@ -30,6 +30,8 @@ class Cache {
 
   // As Volume::Read.
   [[nodiscard]] Result<Volume::Hit> Read(BlobId id, uint64_t offset, ByteBuffer out, Use use);
+  // As Volume::FindExcerpt.
+  [[nodiscard]] Volume::Hit FindExcerpt(BlobId id, ByteRange range, Use use, rpc::Excerpt& excerpt);
   // As Volume::ReadUnchecked.
   void ReadUnchecked(std::span<Volume::Wanted> all);
   // The disk that has the blob, or should get it; null if all are set aside.
@@ -86,6 +88,8 @@ class Cache {
   [[nodiscard]] std::span<Member> disks() { return std::span(members_).subspan(memory_count_); }
   [[nodiscard]] Volume* MemoryFor(BlobId id);
   [[nodiscard]] Volume* DiskForWriting(BlobId id);
+  template <typename ReadFrom>
+  Result<Volume::Hit> ReadFromTiers(BlobId id, uint64_t offset, Use use, const ReadFrom& read_from);
   void NoteDiskHit(Volume& disk, BlobId id, uint64_t offset, const Volume::Hit& hit);
   void Promote(Volume& from, Volume& to, BlobId id, ByteRange range);
 

@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "worker/layout.h"
 #include "worker/ring.h"
 
 namespace pcache::worker {
@@ -117,18 +118,28 @@ Status File::ReadPages(const Pages& pages) {
   return File::Read(pages.offset, {&needed, 1}, Wait::kYes);
 }
 
-bool File::IsInMemory(uint64_t offset) {
+bool File::IsInMemory(uint64_t offset) { return AskIfInMemory({offset, 1}).value_or(true); }
+
+bool File::IsAllInMemory(ByteRange range) { return AskIfInMemory(range).value_or(false); }
+
+std::optional<bool> File::AskIfInMemory(ByteRange range) {
   const std::scoped_lock lock(views_->mutex);
-  if (offset >= views_->mapping.size()) {
+  if (range.end() > views_->mapping.size()) {
     views_->Unmap();
-    const size_t size = std::bit_ceil(std::max(offset + 1, 4 * kMiB));
+    const size_t size = std::bit_ceil(std::max(range.end(), 4 * kMiB));
     void* const mapped = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE, fd_.get(), 0);
-    if (mapped == MAP_FAILED) return true;
+    if (mapped == MAP_FAILED) return std::nullopt;
     views_->mapping = {static_cast<std::byte*>(mapped), size};
   }
-  unsigned char state = 1;
-  ::mincore(&views_->mapping[RoundDown(offset, getpagesize())], 1, &state);
-  return (state & 1) != 0;
+  const uint64_t page_bytes = getpagesize();
+  const uint64_t start = RoundDown(range.offset, page_bytes);
+  const uint64_t pages = RoundUp(range.end() - start, page_bytes) / page_bytes;
+  std::array<unsigned char, kChunkBytes / kPageBytes> states;
+  PCACHE_CHECK(pages <= states.size());
+  if (::mincore(&views_->mapping[start], pages * page_bytes, states.data()) != 0)
+    return std::nullopt;
+  return std::ranges::all_of(std::span(states).first(pages),
+                             [](unsigned char state) { return (state & 1) != 0; });
 }
 
 Status File::Write(uint64_t offset, ByteView bytes) {

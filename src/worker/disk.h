@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -41,6 +42,8 @@ class File {
   [[nodiscard]] virtual Status ReadPages(const Pages& pages);
   // Whether the page cache has that byte. Never waits, starts no read, and any doubt is a yes.
   [[nodiscard]] virtual bool IsInMemory(uint64_t offset);
+  // The same for a whole range within one chunk, but any doubt is a no.
+  [[nodiscard]] virtual bool IsAllInMemory(ByteRange range);
   [[nodiscard]] virtual Status Write(uint64_t offset, ByteView bytes);
   // Makes the contents and size durable, but not the name.
   [[nodiscard]] virtual Status Sync();
@@ -54,12 +57,14 @@ class File {
     return Read(offset, {&out, 1}, Wait::kYes);
   }
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] const UniqueFd& descriptor() const { return fd_; }
 
  private:
   friend class Disk;
   struct OtherViews;
 
   [[nodiscard]] std::unexpected<Error> Failed(std::string_view verb) const;
+  [[nodiscard]] std::optional<bool> AskIfInMemory(ByteRange range);
   [[nodiscard]] int DescriptorFor(const Pages& pages);
 
   UniqueFd fd_;

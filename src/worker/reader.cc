@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/cancel.h"
+#include "base/hash.h"
 
 namespace pcache::worker {
 namespace {
@@ -59,6 +60,23 @@ Status Reader::ReadIfCached(BlobId id, uint64_t offset, ByteBuffer out, Use use)
     return Fail(Code::kNotCached, "byte {} of blob {} is not here", offset + hit, id.hex());
   if (use != Use::kUpload) hit_bytes_ += hit;
   return {};
+}
+
+std::optional<rpc::Excerpt> Reader::FindExcerpt(BlobId id, ByteRange range, Use use) {
+  rpc::Excerpt whole{.range = range};
+  for (uint64_t next = range.offset; next < range.end();) {
+    const uint64_t end = std::min(range.end(), RoundUp(next + 1, kChunkBytes));
+    rpc::Excerpt part;
+    const Volume::Hit hit = cache_.FindExcerpt(id, {next, end - next}, use, part);
+    if (hit.window_moved) fetcher_.Resume();
+    if (hit.bytes == 0 || (whole.file && whole.file != part.file)) return std::nullopt;
+    if (use == Use::kOpening) use = Use::kContinuing;
+    whole.file = std::move(part.file);
+    whole.crc = JoinCrc32c(whole.crc, part.crc, end - next);
+    next = end;
+  }
+  if (use != Use::kUpload) hit_bytes_ += range.length;
+  return whole;
 }
 
 void Reader::ReadUnchecked(std::span<Volume::Wanted> all) {

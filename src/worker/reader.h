@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "proto/worker.pb.h"
 #include "worker/cache.h"
@@ -20,6 +21,8 @@ class Reader {
 
   // As Read, but only from the cache, and with no trace in the counts unless it has all of it.
   [[nodiscard]] Status ReadIfCached(BlobId id, uint64_t offset, ByteBuffer out, Use use);
+  // As ReadIfCached, but with no copy. Nothing unless Cache::FindExcerpt has it all in one file.
+  [[nodiscard]] std::optional<rpc::Excerpt> FindExcerpt(BlobId id, ByteRange range, Use use);
   // As Cache::ReadUnchecked.
   void ReadUnchecked(std::span<Volume::Wanted> all);
   // For a read that went past this reader.

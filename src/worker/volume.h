@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/periodic.h"
+#include "rpc/channel.h"
 #include "worker/catalog.h"
 #include "worker/drive.h"
 #include "worker/journal.h"
@@ -96,6 +97,9 @@ class Volume {
   // Fills those that have no hit yet and are all here, for a caller who checks the bytes. After any
   // trouble it leaves them to Read.
   void ReadUnchecked(std::span<Wanted> all);
+  // Read without the copy, for a caller who checks the bytes: all of `range`, which lies within one
+  // chunk, or none. It has to be whole blocks of a large clean blob, and in the page cache.
+  [[nodiscard]] Hit FindExcerpt(BlobId id, ByteRange range, Use use, rpc::Excerpt& excerpt);
   // Counts a read that the memory tier served.
   Hit Touch(BlobId id, ByteRange range, Use use);
   // Checks the first chunk at or after `offset`, and deals with damage as Read does. Returns that

@@ -165,6 +165,26 @@ void Volume::ReadUnchecked(std::span<Wanted> all) {
   for (Wanted* wanted : found) wanted->hit.bytes = 0;
 }
 
+Volume::Hit Volume::FindExcerpt(BlobId id, ByteRange range, Use use, rpc::Excerpt& excerpt) {
+  Lock lock(mutex_);
+  Blob* blob = catalog_.Find(id);
+  // A segment's pages may come to hold another blob while they are on their way.
+  if (blob == nullptr || blob->dirty || blob->in_segment() || !healthy()) return {};
+  const ReadPlan plan = PlanRead(*blob, range);
+  lock.unlock();
+  if (plan.wanted != range || plan.blocks != range) return {};
+  // Otherwise the send would wait for the disk, where nothing could leave a hung one behind.
+  const std::shared_ptr<File> file = drive_.FindOpen(*plan.file);
+  if (!file || !file->IsAllInMemory(range)) return {};
+
+  excerpt = {.file = {file, &file->descriptor()}, .range = range};
+  for (uint32_t i = 0; i < BlocksIn(range.length); ++i) {
+    excerpt.crc = JoinCrc32c(excerpt.crc, plan.crcs[i],
+                             std::min(kBlockBytes, range.length - (i * kBlockBytes)));
+  }
+  return Touch(id, range, use);
+}
+
 Status Volume::NoteDamage(BlobId id, const ReadPlan& plan, BlockMask blocks) {
   Lock lock(mutex_);
   Blob* blob = catalog_.Find(id);

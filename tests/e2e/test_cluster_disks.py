@@ -12,7 +12,7 @@ from support import (
     wait_until,
     write_synced,
 )
-from support.disks import break_disk, flip_a_byte_in_each, frozen_disk
+from support.disks import break_disk, bytes_written_by, flip_a_byte_in_each, frozen_disk
 
 STAYS_DIRTY = ("--upload-delay", "1h")
 MODEL = content(4 * MIB, "model")
@@ -45,6 +45,22 @@ def test_a_mount_that_verifies_always_catches_a_flipped_byte(serve, bucket):
     assert read_afresh(mount / "model") == MODEL
     flip_a_byte_in_each(worker.cache)
     assert read_afresh(mount / "model") == MODEL
+    assert worker.counter("corrupt_blocks") == 1
+
+
+def test_a_worker_sends_to_other_nodes_without_copying_and_still_mends_damage(serve, bucket):
+    model = content(32 * MIB, "sent")
+    bucket.put("model", model)
+    cluster = serve(workers=1, namespaces=True)
+    (worker,) = cluster.workers
+    cluster.run("warm", "pcache:///data")
+    mount = cluster.mount(None, "/data")
+    before = bytes_written_by(worker.pid)  # Which counts sendfile, but not sendmsg.
+    assert read_afresh(mount / "model") == model
+    assert bytes_written_by(worker.pid) - before > len(model) / 2
+
+    flip_a_byte_in_each(worker.cache)
+    assert read_afresh(mount / "model") == model
     assert worker.counter("corrupt_blocks") == 1
 
 

@@ -7,11 +7,11 @@ import mmap
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from support import KIB, MIB, content, in_background, stays, wait_until
+from support.disks import bytes_written_by
 
 MODEL = content(16 * MIB + 123, "model")
 
@@ -73,14 +73,10 @@ def test_large_reads_without_passthrough_are_not_copied_through_the_daemon(mount
     bucket.put("model", model)
     fs = mount("--no-passthrough")
     fs.run("warm", fs / "model")
-
-    def written_by_daemon():
-        return int(Path(f"/proc/{fs.pid}/io").read_text().split("wchar:")[1].split()[0])
-
-    before = written_by_daemon()
+    before = bytes_written_by(fs.pid)
     with (fs / "model").open("rb", buffering=0) as file:
         assert b"".join(iter(lambda: file.read(4 * MIB), b"")) == model
-    assert written_by_daemon() - before < len(model) / 10
+    assert bytes_written_by(fs.pid) - before < len(model) / 10
 
 
 def test_a_new_open_sees_each_change_made_while_a_reader_stays(fs):

@@ -53,6 +53,13 @@ Status Pieces::Read(BlobId id, uint64_t offset, ByteBuffer out, Use use) {
   return {};
 }
 
+std::optional<rpc::Excerpt> Pieces::FindExcerpt(BlobId id, ByteRange range, Use use) {
+  if (auto whole = local_.reader().FindExcerpt(id, range, use)) return whole;
+  if (!MayHavePieceAt(id, range.offset) || cluster::FirstStripeOf(range) != range)
+    return std::nullopt;
+  return local_.reader().FindExcerpt(PieceOf(id, StripeOf(range.offset)), WithinPiece(range), use);
+}
+
 Result<pb::StatBlobsReply::State> Pieces::Stat(BlobId id, ByteRange range) {
   Cache& cache = local_.cache();
   pb::StatBlobsReply::State state = PCACHE_TRY(cache.Stat(id, range));

@@ -21,6 +21,8 @@ class Pieces final : public rpc::Channel {
 
   // Takes each stripe from the blob or from its piece, and fetches nothing.
   [[nodiscard]] Status Read(BlobId id, uint64_t offset, ByteBuffer out, Use use);
+  // As Reader::FindExcerpt, from the blob or from one piece.
+  [[nodiscard]] std::optional<rpc::Excerpt> FindExcerpt(BlobId id, ByteRange range, Use use);
   [[nodiscard]] Result<pb::StatBlobsReply::State> Stat(BlobId id, ByteRange range);
 
   // Whether one piece has all of `range`.

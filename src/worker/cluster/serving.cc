@@ -65,8 +65,9 @@ Result<pb::ReadBlobReply> Serving::Read(const pb::ReadBlobRequest& request, rpc:
         PCACHE_TRY(keyed ? ReadObject(id, request, out) : ReadWritten(id, request, out)));
   } else if (request.reach() == pb::UPSTREAM && keyed) {
     reply.set_spread(demand_.NoteRemote(id, request, out.size()));
-    reply.set_missed(PCACHE_TRY(ReadForOthers(id, request, out)));
-  } else {
+    reply.set_missed(!AnswerWithExcerpt(id, request, payload) &&
+                     PCACHE_TRY(ReadForOthers(id, request, out)));
+  } else if (!AnswerWithExcerpt(id, request, payload)) {
     PCACHE_TRY(parts_.pieces.Read(id, request.offset(), out, UseOf(request)));
   }
   if (request.reach() != pb::ANYWHERE) served_bytes_ += out.size();
@@ -89,6 +90,15 @@ Result<pb::ReadBlobReply> Serving::ReadBatch(const pb::ReadBlobsRequest& request
   waiting_bytes_ -= waiting;
   if (reply) served_bytes_ += payload.reply_size;
   return reply;
+}
+
+bool Serving::AnswerWithExcerpt(BlobId id, const pb::ReadBlobRequest& request,
+                                rpc::Payload& payload) {
+  if (!payload.takes_excerpt) return false;
+  payload.excerpt =
+      parts_.pieces.FindExcerpt(id, {request.offset(), payload.reply.size()}, UseOf(request))
+          .value_or(rpc::Excerpt());
+  return payload.excerpt.file != nullptr;
 }
 
 Result<bool> Serving::ReadObject(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out) {

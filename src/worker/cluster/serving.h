@@ -37,6 +37,8 @@ class Serving {
   Result<pb::Empty> PinSet(const pb::PinSetRequest& set, rpc::Payload& payload);
   Result<pb::WorkerStatus> Describe(const pb::Empty& request, rpc::Payload& payload);
 
+  // False if the bytes have to be read instead.
+  bool AnswerWithExcerpt(BlobId id, const pb::ReadBlobRequest& request, rpc::Payload& payload);
   // These return whether anything was missing here.
   Result<bool> ReadObject(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out);
   Result<bool> ReadForOthers(BlobId id, const pb::ReadBlobRequest& request, ByteBuffer out);

@@ -1,4 +1,4 @@
-"""Ways in which a cache's disk goes wrong."""
+"""Ways in which a cache's disk goes wrong, and what a process does with it."""
 
 import contextlib
 import fcntl
@@ -19,6 +19,11 @@ def flip_a_byte_in_each(cache: Path) -> int:
             byte = os.pread(file.fileno(), 1, 1000)[0]
             os.pwrite(file.fileno(), bytes([byte ^ 1]), 1000)
     return len(paths)
+
+
+def bytes_written_by(pid: int) -> int:
+    """By `write` and its kin, to anything."""
+    return int(Path(f"/proc/{pid}/io").read_text().split("wchar:")[1].split()[0])
 
 
 def break_disk(disk: Path) -> None:

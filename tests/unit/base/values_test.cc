@@ -16,6 +16,16 @@ TEST(Hashes, MatchThePublishedCheckValues) {
   EXPECT_EQ(Hash64(""), 0x2d06800538d394c2);
 }
 
+TEST(Hashes, ChecksumsOfPartsJoinToThatOfTheWhole) {
+  std::string text;
+  while (text.size() < 300'000) text += std::to_string(text.size());
+  const ByteView whole = AsBytes(text);
+  for (const size_t cut : {0UL, 1UL, 4095UL, 65536UL, whole.size() - 65536, whole.size()}) {
+    const ByteView second = whole.subspan(cut);
+    EXPECT_EQ(JoinCrc32c(Crc32c(whole.first(cut)), Crc32c(second), second.size()), Crc32c(whole));
+  }
+}
+
 TEST(BlobIds, RoundTripAndTellVersionsApart) {
   const BlobId id{0x0102030405060708, 0xff};
   EXPECT_EQ(id.hex(), "010203040506070800000000000000ff");

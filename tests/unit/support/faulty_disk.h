@@ -189,6 +189,8 @@ class FaultyDisk final : public worker::Disk {
       PCACHE_TRY(disk_.CheckSectors({offset, length}));
       return File::Read(offset, parts, wait);
     }
+    // Faults are staged in the reads, which an excerpt would go round.
+    bool IsAllInMemory(ByteRange /*range*/) override { return false; }
     Status ReadPages(const Pages& pages) override {
       PCACHE_TRY(disk_.Enter(path(), Call::kLook));
       PCACHE_TRY(disk_.CheckSectors({pages.offset, pages.needed}));
