@@ -74,7 +74,7 @@ def touch_free_memory(size: int) -> None:
 
 @contextmanager
 def free_memory_kept_touched(bytes_per_second: int, seconds: float) -> Iterator[None]:
-    """`touch_free_memory` for work that outlasts its effect: frees pages only as they are needed."""
+    """`touch_free_memory` for work that outlasts its effect: frees pages as they are needed."""
     step = int(bytes_per_second * RELEASE_SECONDS) // MIB * MIB
     ahead = int(RELEASE_AHEAD_SECONDS / RELEASE_SECONDS) * step
     size = ahead + int(seconds / RELEASE_SECONDS) * step

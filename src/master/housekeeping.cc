@@ -62,8 +62,10 @@ Status Purge(Context& context, Ino directory) {
 // Returns the directory if listing it again would retire a row. Keeps its note while one may later.
 Result<std::optional<pb::Inode>> ConsiderFold(Tree& tree, Ino ino) {
   const std::string note = keys::Of(keys::Table::kFoldable, ino);
-  PCACHE_TRY(tree.txn().Has(note));
-  tree.txn().ForbidWrites(keys::Entry(ino, {}));  // Not every new row rewrites the note.
+  const int64_t changed_ns = PCACHE_TRY(tree.txn().GetNumber(note, Transaction::Depend::kYes));
+  // A writer who finds a fresh note leaves it as it is, and counts on it to stay.
+  if (tree.now_ns() - changed_ns < kMinIdleBeforeFoldNs) return std::nullopt;
+  tree.txn().ForbidWrites(keys::Entry(ino, {}));
   tree.txn().Delete(note);
   auto directory = PCACHE_TRY(tree.GetInode(ino));
   if (!directory) return std::nullopt;

@@ -30,7 +30,8 @@ Result<Revision> RunUntilCommitted(Context& context, Expect expect, const Body& 
       if (!errand) {
         PCACHE_TRY(std::move(done));
         Result<Revision> committed = txn.Commit();
-        if (!Is(committed, Code::kConflict)) return committed;
+        const bool refused = Is(committed, Code::kNoSpace) || Is(committed, Code::kTooLarge);
+        if (!Is(committed, Code::kConflict) && !(refused && txn.guessing())) return committed;
       }
     }
     if (errand) {

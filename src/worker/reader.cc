@@ -63,6 +63,15 @@ Status Reader::ReadIfCached(BlobId id, uint64_t offset, ByteBuffer out, Use use)
 }
 
 std::optional<rpc::Excerpt> Reader::FindExcerpt(BlobId id, ByteRange range, Use use) {
+  // Chunks that were counted here, and again by the read that follows a refusal, would seem reused.
+  const bool one_chunk = ChunkOf(range.offset) == ChunkOf(range.end() - 1);
+  if (!one_chunk && !JoinExcerpts(id, range, Use::kBackground)) return std::nullopt;
+  std::optional<rpc::Excerpt> excerpt = JoinExcerpts(id, range, use);
+  if (excerpt && use != Use::kUpload) hit_bytes_ += range.length;
+  return excerpt;
+}
+
+std::optional<rpc::Excerpt> Reader::JoinExcerpts(BlobId id, ByteRange range, Use use) {
   rpc::Excerpt whole{.range = range};
   for (uint64_t next = range.offset; next < range.end();) {
     const uint64_t end = std::min(range.end(), RoundUp(next + 1, kChunkBytes));
@@ -75,7 +84,6 @@ std::optional<rpc::Excerpt> Reader::FindExcerpt(BlobId id, ByteRange range, Use 
     whole.crc = JoinCrc32c(whole.crc, part.crc, end - next);
     next = end;
   }
-  if (use != Use::kUpload) hit_bytes_ += range.length;
   return whole;
 }
 

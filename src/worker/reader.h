@@ -34,6 +34,7 @@ class Reader {
  private:
   // Returns how many leading bytes the cache had.
   [[nodiscard]] Result<size_t> ReadCached(BlobId id, uint64_t offset, ByteBuffer out, Use& use);
+  [[nodiscard]] std::optional<rpc::Excerpt> JoinExcerpts(BlobId id, ByteRange range, Use use);
   [[nodiscard]] Status ReadMissing(const SourcePtr& source, uint64_t offset, ByteBuffer out,
                                    Use use);
 

@@ -53,7 +53,8 @@ Result<Revision> Committer::Apply(const Commit& commit) {
 
 std::unique_ptr<Snapshot> Committer::Guess() {
   const std::scoped_lock lock(mutex_);
-  if (streak_.length < kStreakBeforeGuessing || Now() - streak_.extended > kLongestPauseInStreak) {
+  if (streak_.sending || streak_.length < kStreakBeforeGuessing ||
+      Now() - streak_.extended > kLongestPauseInStreak) {
     return nullptr;
   }
   // A commit joins the streak before it returns, so this has all of ours that have returned.
@@ -168,6 +169,10 @@ Result<Revision> Committer::SendWithConditions(Waiters& waiters) {
 
 Result<Revision> Committer::Send(const Commit& commit, Revision holds_at) {
   PCACHE_TRY(mirror_.CheckIntact());
+  {
+    const std::scoped_lock lock(mutex_);
+    streak_.sending = true;
+  }
   const uint64_t nonce = Random64();
   const Revision created = mirror_.created();
   mirror_.LookFor(nonce);

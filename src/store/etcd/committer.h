@@ -42,6 +42,7 @@ class Committer {
     Revision last = 0;
     size_t length = 0;
     Instant extended;
+    bool sending = false;  // One more, which another master may have shown already.
   };
 
   Verdict Submit(const Commit& commit, bool alone);

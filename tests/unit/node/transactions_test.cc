@@ -15,9 +15,10 @@ class StagedStore final : public store::Store {
     guess_ = Must(inner_->Read());
     offering_ = false;
   }
-  void Offer() {
+  void Offer(Code refusal = Code::kConflict) {
     const std::scoped_lock lock(mutex_);
     offering_ = true;
+    refusal_ = refusal;
   }
   [[nodiscard]] bool WasTaken() {
     const std::scoped_lock lock(mutex_);
@@ -34,7 +35,7 @@ class StagedStore final : public store::Store {
   }
 
   Result<Revision> Apply(const store::Commit& commit) override {
-    if (commit.guessed_at != 0) return Fail(Code::kConflict, "every guess here is wrong");
+    if (commit.guessed_at != 0) return Fail(refusal_.load(), "every guess here is wrong");
     if (std::ranges::any_of(commit.mutations, [](const auto& each) {
           return master::keys::TableOf(each.key) == master::keys::Table::kEntry;
         })) {
@@ -57,6 +58,7 @@ class StagedStore final : public store::Store {
   TempDir directory_;
   const std::unique_ptr<store::Store> inner_ =
       Must(store::OpenRocksStore(directory_.path(), 16 * kMiB));
+  std::atomic<Code> refusal_ = Code::kConflict;
   std::mutex mutex_;  // Guards the rest.
   std::unique_ptr<store::Snapshot> guess_;
   bool offering_ = false;
@@ -87,6 +89,14 @@ TEST_F(Transactions, AWrongGuessNeitherRefusesNorAllows) {
   Rename("d/new", "d/old");
   store().Offer();
   Must(make());
+  EXPECT_TRUE(store().WasTaken());
+}
+
+TEST_F(Transactions, AGuessThatFindsNoRoomIsTriedAgainAfterARead) {
+  const client::NodeRef directory = At("d");
+  store().FallBehind();
+  store().Offer(Code::kNoSpace);
+  Must(client().Create(directory, "new", Usual(S_IFDIR)));
   EXPECT_TRUE(store().WasTaken());
 }
 
