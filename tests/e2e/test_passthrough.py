@@ -68,14 +68,14 @@ def test_reads_and_mappings_give_the_bytes(fs):
     assert report["passthrough"] != bool(report["passthrough_obstacle"])
 
 
-def test_large_reads_without_passthrough_are_not_copied_through_the_daemon(mount, bucket):
+def test_direct_reads_that_fit_a_pipe_are_not_copied_through_the_daemon(mount, bucket):
     model = content(40 * MIB, "spliced")
     bucket.put("model", model)
     fs = mount("--no-passthrough")
     fs.run("warm", fs / "model")
     before = bytes_written_by(fs.pid)
     with (fs / "model").open("rb", buffering=0) as file:
-        assert b"".join(iter(lambda: file.read(4 * MIB), b"")) == model
+        assert b"".join(iter(lambda: file.read(512 * KIB), b"")) == model
     assert bytes_written_by(fs.pid) - before < len(model) / 10
 
 

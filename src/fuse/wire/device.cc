@@ -116,7 +116,8 @@ Status Device::SendSlice(const Request& request, const FileSlice& slice) {
 bool Device::TrySplice(uint64_t unique, const FileSlice& slice) {
   std::optional<Pipe> pipe = TakePipe();
   if (!pipe) return false;
-  if (!pipe->Holds(slice.range.length)) {
+  // The header and an unaligned start each take a page of the pipe.
+  if (slice.range.length + (2 * static_cast<size_t>(getpagesize())) > pipe->capacity_bytes) {
     ReturnPipe(*std::move(pipe));
     return false;
   }
@@ -136,17 +137,6 @@ bool Device::TrySplice(uint64_t unique, const FileSlice& slice) {
   return true;
 }
 
-uint32_t Device::LargestRead() {
-  // Two round trips with one copy are faster than one with two.
-  const std::optional<Pipe> pipe = NewPipe();
-  return pipe && !pipe->Holds(kMaxTransferBytes) ? kMaxTransferBytes / 2 : kMaxTransferBytes;
-}
-
-// The header and an unaligned start each take a page of the pipe.
-bool Device::Pipe::Holds(size_t reply_bytes) const {
-  return reply_bytes + (2 * static_cast<size_t>(getpagesize())) <= capacity_bytes;
-}
-
 std::optional<Device::Pipe> Device::TakePipe() {
   {
     const std::scoped_lock lock(mutex_);
@@ -156,10 +146,6 @@ std::optional<Device::Pipe> Device::TakePipe() {
       return pipe;
     }
   }
-  return NewPipe();
-}
-
-std::optional<Device::Pipe> Device::NewPipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return std::nullopt;
   Pipe pipe{.read_end = UniqueFd(ends[0]), .write_end = UniqueFd(ends[1])};

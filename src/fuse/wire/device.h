@@ -18,9 +18,6 @@ class Device final : public Kernel {
   // Holds the largest request, or a small one and the largest reply.
   static constexpr size_t kBufferBytes = kMaxTransferBytes + (8 * kKiB);
 
-  // What to limit a new mount's reads to, so that this process can splice every reply.
-  [[nodiscard]] static uint32_t LargestRead();
-
   explicit Device(UniqueFd fd);
 
   [[nodiscard]] int fd() const { return fd_.get(); }
@@ -41,8 +38,6 @@ class Device final : public Kernel {
 
  private:
   struct Pipe {
-    [[nodiscard]] bool Holds(size_t reply_bytes) const;
-
     UniqueFd read_end;
     UniqueFd write_end;
     size_t capacity_bytes = 0;
@@ -55,7 +50,6 @@ class Device final : public Kernel {
   Status SendSlice(const Request& request, const FileSlice& slice);
   bool TrySplice(uint64_t unique, const FileSlice& slice);
   std::optional<Pipe> TakePipe();
-  static std::optional<Pipe> NewPipe();
   void ReturnPipe(Pipe pipe);
 
   const UniqueFd fd_;

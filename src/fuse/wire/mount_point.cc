@@ -15,7 +15,6 @@
 
 #include "base/bytes.h"
 #include "base/text.h"
-#include "fuse/wire/device.h"
 
 namespace pcache::fuse {
 namespace {
@@ -139,9 +138,8 @@ Result<UniqueFd> AttachAsRoot(const MountPoint& point, std::string_view common_o
 }  // namespace
 
 Result<UniqueFd> Attach(const MountPoint& point) {
-  const std::string options =
-      fmt::format("default_permissions,max_read={}{}", Device::LargestRead(),
-                  point.allow_other ? ",allow_other" : "");
+  const std::string_view options =
+      point.allow_other ? "default_permissions,allow_other" : "default_permissions";
   Result<UniqueFd> device =
       geteuid() == 0 ? AttachAsRoot(point, options) : AttachAsUser(point, options);
   if (!device) return Wrap(device.error(), fmt::format("mount {}", point.directory));
