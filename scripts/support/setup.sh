@@ -66,11 +66,13 @@ install_python() {
 # Fails if that cannot be done.
 install_program() {
   command -v "$1" >/dev/null && return
-  local conda verb=create
+  local conda
   conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
-  [[ -d $cache/tools/conda-meta ]] && verb=install
+  # Other tools may be there already, and conda refuses to create an environment among them.
+  mkdir -p "$cache/tools/conda-meta"
+  touch "$cache/tools/conda-meta/history"
   say "Installing $2 from conda-forge"
-  "$conda" "$verb" --yes --quiet --prefix "$cache/tools" --override-channels -c conda-forge "$2" >&2
+  "$conda" install --yes --quiet --prefix "$cache/tools" --override-channels -c conda-forge "$2" >&2
 }
 
 # PyTorch has a Python of its own, of the same version: $cache/torch/bin/python. conda-forge's build
