@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -92,6 +93,23 @@ def test_a_tree_costs_one_request_a_directory_and_they_overlap(mount, bucket, pr
     proxy.forget()
     assert walk_and_stat(fs) == 2 * len(leaves)
     assert proxy.requests("list", "head", "get") == []
+
+
+def test_the_sidecars_are_listed_while_the_directory_is(mount, bucket, proxy):
+    bucket.put("a", b"a")
+    fs = mount("--refresh", "1h")
+    assert os.listdir(fs.path) == ["a"]
+    directory = proxy.on("list", query={"prefix": ""}).hold()
+    sidecars = proxy.on("list", query={"prefix": ".pcache/dirs/"}).delay(0)
+    with ThreadPoolExecutor() as pool:
+        refreshed = pool.submit(fs.run, "refresh", fs.path)
+        try:
+            directory.wait()
+            sidecars.wait()
+        finally:
+            directory.release()
+        refreshed.result()
+    assert sidecars.hits == 1
 
 
 def test_a_lookup_does_not_wait_for_the_listing(mount, bucket, proxy):

@@ -172,6 +172,7 @@ Status Lister::List(Ino ino, Flight& flight) {
   const auto directory = PCACHE_TRY(before.GetInode(ino));
   if (!directory || !directory->has_source()) return {};
 
+  sidecars_.Anticipate(*directory, flight.sidecars_not_before_ns);
   Survey survey(context_.link, *directory);
   for (origin::ListRequest request{.prefix = directory->source()};;) {
     const InHop hop(Hop::kOrigin);

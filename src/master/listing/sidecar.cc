@@ -73,6 +73,14 @@ std::optional<Listed> WithSidecar(std::optional<Listed> found, const pb::Sidecar
   return found;
 }
 
+void SidecarReader::Anticipate(const pb::Inode& directory, int64_t not_before_ns) {
+  if (directory.has_sidecar()) return;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || indexed_ns_ >= not_before_ns) return;
+  // If this fails, `Read` tries again and reports it.
+  indexer_.TrySubmit([this, not_before_ns] { std::ignore = KnownAbsentAsOf({}, not_before_ns); });
+}
+
 Result<SidecarReader::Answer> SidecarReader::Read(const pb::Inode& directory,
                                                   int64_t not_before_ns) {
   const InHop hop(Hop::kOrigin);

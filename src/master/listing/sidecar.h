@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_set>
 
+#include "base/thread_pool.h"
 #include "master/tree.h"
 
 namespace pcache::master {
@@ -34,6 +35,9 @@ class SidecarReader {
 
   explicit SidecarReader(Context& context) : context_(context) {}
 
+  // Starts the shared LIST if a `Read` would need it, so that it overlaps the directory's own.
+  void Anticipate(const pb::Inode& directory, int64_t not_before_ns);
+
   // The answer is at least as recent as `not_before_ns`.
   [[nodiscard]] Result<Answer> Read(const pb::Inode& directory, int64_t not_before_ns);
 
@@ -47,6 +51,7 @@ class SidecarReader {
   int64_t indexed_ns_ = 0;
   bool too_many_ = false;
   std::unordered_set<std::string> present_;
+  ThreadPool indexer_{"list-sidecars", 1, 1};
 };
 
 }  // namespace pcache::master
