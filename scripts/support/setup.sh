@@ -18,6 +18,11 @@ usage() {
   exit "$1"
 }
 
+# Not a pipe into `grep -q`, whose early exit can fail the pipeline.
+is_packaged() {
+  [[ $(apt-cache show "$1" 2>/dev/null) == Package:* ]]
+}
+
 install_debs() {
   if ! command -v dpkg-query >/dev/null; then
     warn "this is not Debian or Ubuntu; assuming that it has the equivalents of: $*"
@@ -177,10 +182,10 @@ install_kubernetes_tools() {
 install_monitoring_tools() {
   # Later releases give promtool a package of its own.
   local package=promtool
-  apt-cache show promtool 2>/dev/null | grep -q '^Package:' || package=prometheus
+  is_packaged promtool || package=prometheus
   unpack_program promtool "$package"
   command -v chromium chromium-browser google-chrome >/dev/null && return
-  if apt-cache show chromium 2>/dev/null | grep -q '^Package:'; then
+  if is_packaged chromium; then
     install_debs chromium
   else
     warn "this distribution has no Chromium package; put one on PATH to test the web page"
