@@ -121,7 +121,7 @@ def test_hot_data_gains_replicas_and_sheds_them_after(serve, bucket, proxy):
     assert cluster.total("extra_replicas") > 0
     wait_until(lambda: cluster.total("extra_replicas") == 0, "replicas to go", 120, poll=1)
     wait_until(lambda: cluster.total("used_bytes") < 1.5 * STRIPE, "their space to be free")
-    assert proxy.bytes_downloaded() == STRIPE
+    assert proxy.bytes_downloaded() == STRIPE, proxy.requests("get")
 
 
 def test_a_slow_peer_is_hedged(serve, model):

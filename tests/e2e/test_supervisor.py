@@ -121,6 +121,21 @@ def test_crashes_in_the_middle_of_a_takeover_lose_nothing(start):
             time.sleep(0.1)
 
 
+def test_a_daemon_killed_as_it_takes_its_first_large_writes_fails_none(mount):
+    fs = mount(deadline=400)
+    dice = random.Random(5)
+    with jobs(fs, *["large"] * 4) as running:
+        for _ in range(30):
+            for job in running:
+                job.send_signal(signal.SIGSTOP)
+            time.sleep(0.03)
+            fs.crash()
+            for job in running:
+                job.send_signal(signal.SIGCONT)
+            time.sleep(dice.random() * 0.011)
+            fs.crash()
+
+
 def test_writes_that_were_never_closed_survive(start, replace, bucket):
     fs = start()
     data = content(3 * MIB + 17)

@@ -13,6 +13,13 @@ namespace {
 constexpr size_t kProgressOffset = Estate::kRoomBytes - (64 * kKiB);
 static_assert(Device::kBufferBytes <= kProgressOffset);
 
+void Touch(ByteBuffer memory) {
+  const auto page = static_cast<size_t>(getpagesize());
+  for (size_t offset = 0; offset < memory.size(); offset += page) {
+    *static_cast<volatile std::byte*>(&memory[offset]) = memory[offset];
+  }
+}
+
 }  // namespace
 
 Desk::Desk(Estate* estate, size_t number) : shared_(estate != nullptr), number_(number) {
@@ -25,8 +32,7 @@ Desk::Desk(Estate* estate, size_t number) : shared_(estate != nullptr), number_(
     PCACHE_CHECK(mapped != MAP_FAILED);
     memory_ = {static_cast<std::byte*>(mapped), Estate::kRoomBytes};
   }
-  // The kernel fails a request if its reader is killed during a page fault.
-  *static_cast<volatile std::byte*>(memory_.data()) = memory_.front();
+  Touch(memory_.first(1));  // As `MakeResident`, for all but writes.
 }
 
 Desk::~Desk() {
@@ -61,6 +67,8 @@ std::optional<Request> Desk::Unanswered(Device& device) const {
   Result<Request> request = Request::Parse(buffer(), header.len);
   return request ? std::optional(*request) : std::nullopt;
 }
+
+void Desk::MakeResident() const { Touch(buffer()); }
 
 void Desk::Tidy() const {
   const auto page = static_cast<size_t>(getpagesize());

@@ -26,6 +26,8 @@ class Desk {
   void Begin(Request& request) const;
   // The request that an earlier daemon left here, if the kernel still waits for its answer.
   [[nodiscard]] std::optional<Request> Unanswered(Device& device) const;
+  // The kernel fails a request if its reader is killed before it has faulted in every page for it.
+  void MakeResident() const;
   // Gives back the memory that earlier requests have touched.
   void Tidy() const;
 

@@ -127,6 +127,7 @@ void Server::Run(Thread& self, bool inherits) {
   const CancelScope scope(
       [&] { return Now() >= std::min(self.cancel_at.load(), cancel_at_.load()); });
   if (auto left = inherits ? self.desk.Unanswered(device_) : std::nullopt) Serve(self, *left);
+  if (estate_ != nullptr) PrepareForCrash(self);
 
   bool quiet = false;
   while (std::optional<Request> request = NextRequest(self.desk.buffer(), quiet)) {
@@ -142,6 +143,17 @@ void Server::Run(Thread& self, bool inherits) {
   const std::scoped_lock lock(mutex_);
   resident_bytes_ -= self.resident_bytes;
   self.finished = true;
+}
+
+// Takes at most half of the memory, since beyond all of it every request is followed by tidying.
+void Server::PrepareForCrash(Thread& self) {
+  constexpr uint64_t kWhole = kThreadStackBytes + Device::kBufferBytes;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (resident_bytes_ + kWhole > memory_bytes_ / 2) return;
+    resident_bytes_ += kWhole - std::exchange(self.resident_bytes, kWhole);
+  }
+  self.desk.MakeResident();
 }
 
 std::optional<Request> Server::NextRequest(ByteBuffer buffer, bool quiet) {
@@ -213,6 +225,10 @@ bool Server::Serve(Thread& self, Request& request) {
     if (--free_threads_ == 0) Spawn();
   }
 
+  if (suspect) {
+    LogError("failing FUSE operation {}, during which {} daemons have died",
+             request.header().opcode, kMaxAttemptsAtRequest);
+  }
   device_.Send(request, suspect ? Reply::Errno(EIO) : handler_(request));
 
   std::unique_lock lock(mutex_);

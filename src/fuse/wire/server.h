@@ -70,6 +70,7 @@ class Server {
   void Spawn();
   void SpawnAt(size_t desk, bool inherits);
   void Run(Thread& self, bool inherits);
+  void PrepareForCrash(Thread& self);
   // Nothing when this thread should end.
   std::optional<Request> NextRequest(ByteBuffer buffer, bool quiet);
   std::optional<Request> Receive(ByteBuffer buffer);

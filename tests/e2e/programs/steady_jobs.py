@@ -10,6 +10,7 @@ import os
 import random
 import select
 import sys
+import time
 from pathlib import Path
 
 PAGE = 4096
@@ -93,6 +94,18 @@ def overwrite():
     assert read_afresh("overwritten") == expected
 
 
+def large():
+    """Each write fills the whole of a request."""
+    name = f"large-{os.getpid()}"
+    file = os.open(ROOT / name, os.O_WRONLY | os.O_CREAT)
+    for number in rounds():
+        data = number.to_bytes(8) * (MIB // 8)
+        assert os.pwrite(file, data, 0) == MIB
+        time.sleep(0.008)
+    os.close(file)
+    assert read_afresh(name) == data
+
+
 def names():
     """Each of these calls fails if it takes effect twice."""
     (ROOT / "names").mkdir()
@@ -118,5 +131,12 @@ def read_afresh(name):
         return file.readall()
 
 
-JOBS = {"read": read, "map": map_, "append": append, "overwrite": overwrite, "names": names}
+JOBS = {
+    "read": read,
+    "map": map_,
+    "append": append,
+    "overwrite": overwrite,
+    "large": large,
+    "names": names,
+}
 JOBS[sys.argv[1]]()
