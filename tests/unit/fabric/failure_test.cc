@@ -60,10 +60,10 @@ TEST_F(FabricTest, APathThatFailsIsLeftAloneForAWhile) {
 
 TEST_F(FabricTest, AStallCountsEvenIfTheCallerLeavesBeforeItFails) {
   std::atomic<bool> stalled = false;
-  ours->Meddle([&](pb::Offer& offer) {
+  ours->Stall();
+  ours->Meddle([&](pb::Offer&) {
     std::this_thread::sleep_for(100ms);
     stalled = true;
-    SpoilLastKey(offer);
   });
   const CancelScope hedged([&] { return stalled.load(); });
   EXPECT_TRUE(FailsWith(Echo(kMiB), Code::kInterrupted));

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <fstream>
 
+#include "base/cancel.h"
 #include "base/environment.h"
 #include "rpc/rdma/fabric.h"
 #include "rpc/test_service.h"
@@ -40,15 +41,20 @@ class MeddlingFabric final : public Fabric {
     how_ = std::move(how);
   }
 
+  // From now on a fetch gets no answer, and ends when its caller leaves.
+  void Stall() { stalled_ = true; }
+
   Status Fetch(const pb::Offer& offer, ByteBuffer out) override {
     pb::Offer heard = offer;
     if (const std::scoped_lock lock(meddling_mutex_); how_) how_(heard);
+    if (stalled_) PCACHE_TRY(SleepFor(1min));
     return Fabric::Fetch(heard, out);
   }
 
  private:
   std::mutex meddling_mutex_;
   std::function<void(pb::Offer&)> how_;
+  std::atomic<bool> stalled_ = false;
 };
 
 // A server and a client in this process, each with a fabric.
