@@ -58,6 +58,14 @@ def run_pcache(
     return done
 
 
+class NeverServedError(AssertionError):
+    """A mount in the foreground exited instead of serving."""
+
+    def __init__(self, status: int, log: str) -> None:
+        super().__init__(f"the mount exited with {status}:\n{log}")
+        self.status = status
+
+
 class _Process:
     """Signals go through a descriptor, so they can never reach a later owner of the number."""
 
@@ -166,8 +174,8 @@ class Mount:
         old = self.pid
 
         def successor() -> int | None:
-            done = self.run("status", self.path, "--json", check=False)
-            pid = json.loads(done.stdout)["mount"]["pid"] if done.returncode == 0 else old
+            status = self._status_if_well()
+            pid = status["mount"]["pid"] if status else old
             return None if pid == old else pid
 
         new = _Process(wait_until(successor, "another daemon"))
@@ -290,25 +298,36 @@ class Mount:
 
     def _start_in_foreground(self, args: Sequence[object]) -> None:
         with (self._home / "foreground.log").open("ab") as log:
-            self._foreground = subprocess.Popen(
+            process = subprocess.Popen(
                 [*self.launcher, str(self.binary), *map(str, args), "--foreground"],
                 env=self.env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
             )
-        process = self._foreground
 
-        def answers() -> bool:
-            assert process.poll() is None, f"the daemon exited:\n{self.log_tail()}"
-            return self.mounted and self.run("status", self.path, check=False).returncode == 0
+        def answer() -> dict[str, Any] | None:
+            if process.poll() is not None:
+                raise NeverServedError(process.returncode, self.log_tail())
+            return self._status_if_well() if self.mounted else None
 
+        supervisor = _Process(process.pid)
         try:
-            wait_until(answers, "the daemon to answer", timeout=60)
+            # Asking again could fail, as the cluster may be out of reach by then.
+            self._watch(wait_until(answer, "the daemon to answer", timeout=60))
         except BaseException:
-            process.kill()
+            kill_family(supervisor.fd, supervisor.pid)
+            process.wait()
             raise
-        self._watch(self.status())
+        finally:
+            os.close(supervisor.fd)
+        self._foreground = process
+
+    def _status_if_well(self) -> dict[str, Any] | None:
+        done = self.run("status", self.path, "--json", check=False)
+        status = json.loads(done.stdout) if done.returncode == 0 else {}
+        # A cluster's status leaves out a daemon that is slow to answer.
+        return status if "mount" in status else None
 
     def _watch(self, status: Mapping[str, Any]) -> None:
         self._daemon = _Process(status["mount"]["pid"])

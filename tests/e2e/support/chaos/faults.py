@@ -8,14 +8,13 @@ import contextlib
 import dataclasses
 import itertools
 import random
-import subprocess
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from signal import SIGCONT, SIGSTOP
 
 from ..cluster import Cluster
-from ..mount import Mount
+from ..mount import Mount, NeverServedError
 from ..proxy import Proxy
 from ..service import Service
 from ..waiting import in_background, wait_until
@@ -219,17 +218,26 @@ class Nemesis:
 def _restart(victim: Service | Mount) -> None:
     """Like a supervisor, tries again if it gives up on starting amid the other faults."""
 
-    def start() -> bool:
-        if isinstance(victim, Mount):
-            with contextlib.suppress(AssertionError, subprocess.TimeoutExpired):
-                victim.start(foreground=True)
-                return True
-        else:
-            victim.launch()
-            wait_until(lambda: not victim.running or victim.ready(), str(victim), _RESTART_SECONDS)
-        if victim.running:
-            return True
-        assert victim.wait_for_exit() == 1, f"{victim} crashed:\n{victim.log_tail()}"
-        return False
+    def serves() -> bool:
+        status = _start_mount(victim) if isinstance(victim, Mount) else _start_service(victim)
+        assert status in (None, 1), f"{victim} crashed:\n{victim.log_tail()}"
+        return status is None
 
-    wait_until(start, f"{victim} to start again", _RESTART_SECONDS, poll=1)
+    wait_until(serves, f"{victim} to start again", _RESTART_SECONDS, poll=1)
+
+
+# Each returns the exit status, or None if it serves.
+
+
+def _start_mount(mount: Mount) -> int | None:
+    try:
+        mount.start(foreground=True)
+    except NeverServedError as error:
+        return error.status
+    return None
+
+
+def _start_service(service: Service) -> int | None:
+    service.launch()
+    wait_until(lambda: not service.running or service.ready(), str(service), _RESTART_SECONDS)
+    return None if service.running else service.wait_for_exit()
