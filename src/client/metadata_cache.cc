@@ -63,7 +63,9 @@ void MetadataCache::Remember(const Snapshot& node) {
   const uint64_t cost = kNodeOverheadBytes + (3 * node->inode.ByteSizeLong());
   const std::scoped_lock lock(mutex_);
   nodes_.Sweep([this, now = Now()](Ino, const Snapshot& each) { return !IsUsable(each, now); });
-  nodes_.Put(node->ino(), node, cost);
+  // Answers overtake each other, and what has been shown must not be taken back.
+  const Snapshot shown = FindNodeLocked(node->ino());
+  if (!shown || shown->revision <= node->revision) nodes_.Put(node->ino(), node, cost);
 }
 
 void MetadataCache::Remember(Ino directory, std::string_view name, const Snapshot& node) {

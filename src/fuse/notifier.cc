@@ -61,21 +61,31 @@ void Notifier::TrimIfCrowded() {
 }
 
 Status Notifier::DropPages(NodeId id, ByteRange range) {
-  auto outcome = std::make_shared<std::promise<Status>>();
-  std::future<Status> dropped = outcome->get_future();
+  return SendAndWait([this, id, range] { return kernel_.DropPages(id, range); });
+}
+
+Status Notifier::Lengthen(NodeId id, const KnownNode& known, uint64_t size) {
+  return SendAndWait([this, id, size, truncations = known.truncations]() -> Status {
+    if (!nodes_.BeginLengthening(id, truncations, size)) return {};
+    Status sent = kernel_.Lengthen(id, size);
+    nodes_.EndLengthening(id, truncations, sent ? std::optional(size) : std::nullopt);
+    return sent;
+  });
+}
+
+Status Notifier::SendAndWait(std::function<Status()> send) {
+  std::packaged_task<Status()> task(std::move(send));
+  std::future<Status> sent = task.get_future();
   {
     const std::scoped_lock lock(mutex_);
-    const auto drop = [this, id, range, outcome] {
-      outcome->set_value(kernel_.DropPages(id, range));
-    };
-    if (!page_droppers_ || !page_droppers_->TrySubmit(drop)) {
+    if (!page_droppers_ || !page_droppers_->TrySubmit(std::move(task))) {
       return Fail(Code::kUnavailable, "cannot drop cached pages: the mount is closing or swamped");
     }
   }
-  while (dropped.wait_for(kCancelPollInterval) != std::future_status::ready) {
+  while (sent.wait_for(kCancelPollInterval) != std::future_status::ready) {
     if (Cancelled()) return Fail(Code::kInterrupted, "interrupted");
   }
-  const Status status = dropped.get();
+  const Status status = sent.get();
   return Is(status, Code::kNotFound) ? Status() : status;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -44,6 +45,8 @@ class Notifier {
   // Returns once the pages are gone. It waits for any READ of them, so it is only for requests that
   // hold no page lock. The wait can be cancelled, which the kernel's own cannot.
   [[nodiscard]] Status DropPages(NodeId id, ByteRange range);
+  // Likewise for Kernel::Lengthen, to a size that was read after `known`.
+  [[nodiscard]] Status Lengthen(NodeId id, const KnownNode& known, uint64_t size);
 
   // Whether every change reported so far has been dealt with.
   [[nodiscard]] bool settled() const;
@@ -60,6 +63,7 @@ class Notifier {
     [[nodiscard]] bool empty() const { return nodes.empty() && directories.empty() && !everything; }
   };
 
+  Status SendAndWait(std::function<Status()> send);
   void NoteChange(const client::Change& change);
   void Wake();  // Needs mutex_.
   Duration Step();

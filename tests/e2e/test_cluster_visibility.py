@@ -1,8 +1,12 @@
 """Promise 1 and locks, across nodes. A and B have different workers, over two masters and etcd."""
 
+import contextlib
+import ctypes
 import errno
 import fcntl
 import os
+import random
+import struct
 import subprocess
 import sys
 import threading
@@ -13,6 +17,16 @@ import pytest
 
 from support import MIB, STRIPE, content, in_background, read_tree, stays, wait_until, write_tree
 from support.locks import INCREMENT, either_kind, held_by_another, is_free
+
+ROUNDS = 400
+WATCH = """
+import ctypes, os, sys
+AT_FDCWD, AT_STATX_FORCE_SYNC, STATX_SIZE = -100, 0x2000, 0x200
+statx, out = ctypes.CDLL(None).statx, ctypes.create_string_buffer(256)
+while True:
+    os.listdir(sys.argv[1])
+    assert statx(AT_FDCWD, os.fsencode(sys.argv[2]), AT_STATX_FORCE_SYNC, STATX_SIZE, out) == 0
+"""
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +115,93 @@ def test_a_cached_stat_on_b_catches_up_with_no_open(a, b):
     assert (b / "f").stat().st_size == 1
     (a / "f").write_bytes(b"x" * 1000)
     wait_until(lambda: (b / "f").stat().st_size == 1000, "the new size", timeout=10)
+
+
+@contextlib.contextmanager
+def watched(path):
+    """Other processes keep listing its directory, and asking for its size past the kernel's cache."""
+    command = [sys.executable, "-I", "-S", "-c", WATCH, path.parent, path]
+    watchers = [subprocess.Popen(command) for _ in range(3)]
+    try:
+        yield
+        assert all(watcher.poll() is None for watcher in watchers)
+    finally:
+        for watcher in watchers:
+            watcher.kill()
+            watcher.wait()
+
+
+def test_b_finds_the_end_that_a_left_while_others_watch_the_file(a, b):
+    chance = random.Random(1)
+    (a / "f").touch()
+    with watched(b / "f"):
+        for version in range(ROUNDS):
+            data = content(chance.randrange(1, 20_000), version)
+            (a / "f").write_bytes(data)
+            file = os.open(b / "f", os.O_RDONLY)
+            try:
+                # With no fstat, which would give the kernel another chance.
+                assert os.read(file, MIB) == data
+            finally:
+                os.close(file)
+
+
+@pytest.mark.parametrize("way", ["reopening", "locking"])
+def test_nodes_that_append_in_turn_lose_no_line_while_others_watch_the_file(a, b, way):
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    lines = [b"%09d\n" % number for number in range(ROUNDS)]
+    kept = [os.open(node / "log", flags) for node in (a, b)]
+    with watched(b / "log"):
+        for turn, line in enumerate(lines):
+            if way == "reopening":
+                file = os.open((a, b)[turn % 2] / "log", flags)
+                os.write(file, line)
+                os.close(file)
+            else:
+                fcntl.flock(kept[turn % 2], fcntl.LOCK_EX)
+                os.write(kept[turn % 2], line)
+                fcntl.flock(kept[turn % 2], fcntl.LOCK_UN)
+    for file in kept:
+        os.close(file)
+    assert (a / "log").read_bytes().splitlines(keepends=True) == lines
+
+
+def kernels_size(file):
+    """Where the kernel takes the file to end, without its asking the mount."""
+    empty_path, dont_sync, size_wanted, size_offset = 0x1000, 0x4000, 0x200, 40
+    out = ctypes.create_string_buffer(256)
+    assert (
+        ctypes.CDLL(None).statx(file.fileno(), b"", empty_path | dont_sync, size_wanted, out) == 0
+    )
+    return struct.unpack_from("Q", out, size_offset)[0]
+
+
+def test_a_lock_on_b_moves_the_kernels_end_to_where_a_left_it(a, b):
+    data = content(20_000)
+    (a / "f").touch()
+    with (a / "f").open("ab", buffering=0) as writer, (b / "f").open("rb", buffering=0) as reader:
+        for size in (1, 2, 4096, 4097, 20_000):
+            writer.write(data[writer.tell() : size])
+            os.fsync(writer.fileno())
+            fcntl.flock(reader, fcntl.LOCK_SH)
+            assert kernels_size(reader) == size
+            assert os.pread(reader.fileno(), MIB, 0) == data[:size]
+            fcntl.flock(reader, fcntl.LOCK_UN)
+
+
+def test_a_listing_begun_before_a_write_does_not_cut_the_file_short(a, b):
+    # The kernel takes a listing in pieces, and the mount answers the later ones from memory.
+    names = [f"{number:03}".ljust(255, "x") for number in range(200)]
+    write_tree(a, dict.fromkeys(names, b""))
+    for name in names[-20:]:
+        with os.scandir(b) as listing:
+            next(listing)
+            (a / name).write_bytes(b"written")
+            with (b / name).open("rb", buffering=0) as file:
+                assert file.read(100) == b"written"
+                rest = in_background(list, listing)
+                while not rest.done():
+                    assert os.pread(file.fileno(), 100, 0) == b"written"
 
 
 def test_an_open_log_can_be_followed_on_both_nodes_and_never_shows_zeros(a, b):

@@ -152,6 +152,7 @@ Result<Reply> SetAttributes(Session& session, Request& request) {
   const Edit edit(session, id);
   const ChangeLog::Ticket ticket = session.changes.ticket();
   const client::Node node = PCACHE_TRY(session.client.SetAttributes(known.ref, changes));
+  if (changes.size) session.nodes.NoteTruncated(id, *changes.size);
   return AnswerWith(session, id, node, ticket);
 }
 

@@ -46,7 +46,14 @@ fuse_entry_out OfferNode(Session& session, NodeId directory, const DirectoryHand
       session.nodes.full()) {
     return {};
   }
-  return Introduce(session, directory, node, handle.page_ticket);
+  const fuse_entry_out entry = Introduce(session, directory, node, handle.page_ticket);
+  // Nor may it undo another client's write that an open has shown. Asked only now, so that an open
+  // which comes later finds the size in doubt.
+  if (!node.is_file() || !session.changes.ReportedSince(handle.page_ticket, node.ref)) return entry;
+  const Result<KnownNode> known = session.nodes.Get(entry.nodeid);
+  if (known && known->size.Is(node.attributes.size)) return entry;
+  ForgetNode(session, entry.nodeid, 1);
+  return {};
 }
 
 }  // namespace

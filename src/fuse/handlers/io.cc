@@ -29,6 +29,7 @@ Status ChangeData(Session& session, FileHandle& handle, const DataChange& what, 
   if (!what.privileged) PCACHE_TRY(DropPrivileges(session, handle.node, before.mode));
   PCACHE_TRY(change(before));
   handle.written_since_flush = true;
+  if (what.truncates) session.nodes.NoteTruncated(handle.node, what.size);
   const client::Attributes after = PCACHE_TRY(handle.file->GetAttributes());
   session.nodes.NoteDataEdit(handle.node, {.version_before = before.data_version,
                                            .version_after = after.data_version,
@@ -49,6 +50,12 @@ void NoteRead(Session& session, FileHandle& handle, const fuse_read_in& in) {
   if (fills_pages || (reads >= kReadsToJudgeBy && bytes / reads < kSmallReadBytes)) {
     session.nodes.NotePagesWanted(handle.node);
   }
+}
+
+// The kernel puts an append at the end that it knows of, which another client may have moved.
+bool IsAtKernelsEnd(const fuse_write_in& in, const SizeBounds& size) {
+  // The parts of an O_DIRECT write arrive in any order, and one that is late must stay in place.
+  return (in.flags & O_DIRECT) != 0 ? size.Is(in.offset) : size.Allows(in.offset);
 }
 
 Result<std::shared_ptr<FileHandle>> UseHandle(Session& session, HandleId id) {
@@ -76,12 +83,14 @@ Result<Reply> Read(Session& session, Request& request) {
     const client::Attributes now = PCACHE_TRY(handle->file->GetAttributes());
     if (now.data_version == handle->opened_version) {
       const uint64_t length = std::min<uint64_t>(in.size, now.size - std::min(in.offset, now.size));
+      if (length < in.size) session.nodes.NoteShortRead(handle->node, in.offset + length);
       return Reply{.body = FileSlice{.fd = handle->descriptor->fd(),
                                      .range = {.offset = in.offset, .length = length}}};
     }
   }
   const ByteBuffer buffer = request.scratch().first(in.size);
   const size_t count = PCACHE_TRY(handle->file->Read(in.offset, buffer));
+  if (count < in.size) session.nodes.NoteShortRead(handle->node, in.offset + count);
   return Reply{.body = ByteView(buffer.first(count))};
 }
 
@@ -96,9 +105,8 @@ Result<Reply> Write(Session& session, Request& request) {
   if (direct && !session.features.map_direct_files && session.nodes.HasPages(handle->node)) {
     PCACHE_TRY(session.notifier.DropPages(handle->node, {.offset = in.offset, .length = in.size}));
   }
-  // The kernel puts an append at the end that it knows of, which another client may have moved.
   const bool appends = (in.flags & O_APPEND) != 0 && !from_mapping &&
-                       in.offset == PCACHE_TRY(session.nodes.Get(handle->node)).told.size;
+                       IsAtKernelsEnd(in, PCACHE_TRY(session.nodes.Get(handle->node)).size);
 
   uint64_t offset = in.offset;
   const DataChange what{.size = in.offset + in.size,

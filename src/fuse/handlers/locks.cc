@@ -52,17 +52,6 @@ Status OutwaitRelease(Session& session, const LockOwner& owner, Conflicts confli
   }
 }
 
-// The client has caught up by taking the lock. Now the kernel must, before the program reads.
-Status ShowOthersWrites(Session& session, const FileHandle& handle) {
-  if (handle.mode == IoMode::kPassthrough) return {};
-  const client::Attributes actual = PCACHE_TRY(handle.file->GetAttributes());
-  const KnownNode known = PCACHE_TRY(session.nodes.Get(handle.node));
-  if (known.pages_version == actual.data_version && !known.Differs(actual)) return {};
-  PCACHE_TRY(session.notifier.DropPages(handle.node, kAllPages));
-  session.nodes.NotePagesDropped(handle.node, actual.data_version);
-  return {};
-}
-
 }  // namespace
 
 Result<Reply> TestLock(Session& session, Request& request) {
@@ -106,7 +95,12 @@ Result<Reply> SetLock(Session& session, Request& request) {
     }));
   }
   PCACHE_TRY(taken);
-  PCACHE_TRY(ShowOthersWrites(session, *handle));
+  if (handle->mode == IoMode::kPassthrough) return Reply{};
+
+  // The client has caught up by taking the lock. Now the kernel must, before the program reads.
+  const KnownNode known = PCACHE_TRY(session.nodes.Get(handle->node));
+  const client::Attributes actual = PCACHE_TRY(handle->file->GetAttributes());
+  PCACHE_TRY(ShowOthersWrites(session, handle->node, known, actual));
   return Reply{};
 }
 

@@ -6,10 +6,6 @@
 namespace pcache::fuse {
 namespace {
 
-void ForgetNode(Session& session, NodeId node, uint64_t lookups) {
-  if (session.nodes.Forget(node, lookups)) session.backings.Forget(node);
-}
-
 Result<Reply> MakeEntry(Session& session, const Request& request, std::string_view name,
                         client::NewNode node) {
   node.uid = request.header().uid;
@@ -61,6 +57,10 @@ fuse_entry_out Introduce(Session& session, NodeId directory, const client::Node&
           .entry_valid_nsec = timeout.nanoseconds,
           .attr_valid_nsec = timeout.nanoseconds,
           .attr = ToKernel(node.ref.ino, node.attributes)};
+}
+
+void ForgetNode(Session& session, NodeId node, uint64_t lookups) {
+  if (session.nodes.Forget(node, lookups)) session.backings.Forget(node);
 }
 
 // A missing name is an error, never a cached negative entry: another client may create it.

@@ -113,20 +113,25 @@ Result<OpenOut> OpenNode(Session& session, const Request& request, const fuse_op
   handle->file = PCACHE_TRY(OpenFile(session, id, known, handle->writable));
   const client::Attributes attributes = PCACHE_TRY(handle->file->GetAttributes());
   handle->opened_version = attributes.data_version;
-  if (!session.nodes.Observe(id, attributes) && !retry) return stale();
+  const bool shows_it = session.nodes.Observe(id, attributes);
+  if (!shows_it && !retry) return stale();
+  const bool truncates = (in.flags & O_TRUNC) != 0;
+  if (shows_it && !truncates && !known.size.Is(attributes.size)) {
+    PCACHE_TRY(ShowOthersWrites(session, id, known, attributes));
+  }
 
-  bool reads_directly = false;
+  // Pages would show zeros beyond the end, where the kernel may still think that there is more.
+  bool reads_directly = known.size.most() > attributes.size && session.features.map_direct_files;
   if (!handle->writable) {
     if (session.borrows && known.backing == 0 && attributes.size >= kMinBorrowedBytes) {
       const bool may_stream = MayReadDirectly(session.features, known, attributes.size);
-      reads_directly = TryBorrow(*handle, may_stream) && may_stream;
+      reads_directly |= TryBorrow(*handle, may_stream) && may_stream;
     }
     if (const BackingId backing = TryPassthrough(session, *handle, known)) {
       handle->mode = IoMode::kPassthrough;
       return Publish(session, request, handle, backing);
     }
   }
-  const bool truncates = (in.flags & O_TRUNC) != 0;
   const IoMode mode =
       reads_directly ? IoMode::kDirect : PlainModeFor(session.features, in.flags, truncates);
   if (!TryPlain(session, *handle, known, mode)) {

@@ -29,6 +29,8 @@ void NodeTable::Keep(NodeId id, const KnownNode& node) {
   draft_.set_gid(node.told.gid);
   draft_.set_nlink(node.told.nlink);
   draft_.set_size(node.told.size);
+  draft_.set_size_below(static_cast<int64_t>(node.told.size - node.size.least()));
+  draft_.set_size_above(static_cast<int64_t>(node.size.most() - node.told.size));
   draft_.set_data_version(node.told.data_version);
   draft_.set_mtime_ns(client::SinceEpochNs(node.told.mtime));
   notes_.try_emplace(id, estate_, Estate::Kind::kNode).first->second.Write(draft_);
@@ -37,28 +39,30 @@ void NodeTable::Keep(NodeId id, const KnownNode& node) {
 void NodeTable::Inherit() {
   for (auto& [note, kept] : estate_->Inherit<pb::NodeNote>(Estate::Kind::kNode)) {
     const timespec time = client::ToTimespec(kept.mtime_ns());
-    KnownNode& node = nodes_[kept.id()] = {.ref = {.ino = kept.ino(),
-                                                   .parent = kept.parent(),
-                                                   .name = kept.name(),
-                                                   .link = kept.link()},
-                                           .lookups = kept.lookups(),
-                                           .told = {.mode = kept.mode(),
-                                                    .uid = kept.uid(),
-                                                    .gid = kept.gid(),
-                                                    .nlink = kept.nlink(),
-                                                    .size = kept.size(),
-                                                    .data_bytes = kept.size(),
-                                                    .atime = time,
-                                                    .mtime = time,
-                                                    .ctime = time,
-                                                    .data_version = kept.data_version()},
-                                           .outside_version = kept.outside_version(),
-                                           .pages_version = kept.pages_version(),
-                                           .backing_version = kept.backing_version(),
-                                           .backing = kept.backing(),
-                                           .has_pages = true,
-                                           .retired = kept.retired(),
-                                           .replaced = kept.replaced()};
+    KnownNode& node = nodes_[kept.id()] = {
+        .ref = {.ino = kept.ino(),
+                .parent = kept.parent(),
+                .name = kept.name(),
+                .link = kept.link()},
+        .lookups = kept.lookups(),
+        .told = {.mode = kept.mode(),
+                 .uid = kept.uid(),
+                 .gid = kept.gid(),
+                 .nlink = kept.nlink(),
+                 .size = kept.size(),
+                 .data_bytes = kept.size(),
+                 .atime = time,
+                 .mtime = time,
+                 .ctime = time,
+                 .data_version = kept.data_version()},
+        .size = {kept.size() - kept.size_below(), kept.size() + kept.size_above()},
+        .outside_version = kept.outside_version(),
+        .pages_version = kept.pages_version(),
+        .backing_version = kept.backing_version(),
+        .backing = kept.backing(),
+        .has_pages = true,
+        .retired = kept.retired(),
+        .replaced = kept.replaced()};
     if (!node.retired) current_[node.ref.ino] = kept.id();
     for (const pb::NodeNote::Entry& each : kept.entries()) {
       Entry entry{.directory = each.directory(),

@@ -138,6 +138,7 @@ NodeTable::Entered NodeTable::Enter(const Entry& entry, const client::Node& node
     entered.id = next_id_++;
     current_[node.ref.ino] = entered.id;
     nodes_[entered.id] = {.ref = node.ref,
+                          .size = {node.attributes.size, node.attributes.size},
                           .outside_version = node.attributes.outside_version,
                           .pages_version = node.attributes.data_version};
   }
@@ -145,6 +146,7 @@ NodeTable::Entered NodeTable::Enter(const Entry& entry, const client::Node& node
   KnownNode& known = nodes_.at(entered.id);
   ++known.lookups;
   known.told = node.attributes;
+  known.size.Offer(node.attributes.size);
   known.times_expired = false;
   known.used = true;
   AttachEntry(entry, entered.id);
@@ -209,6 +211,7 @@ void NodeTable::Tell(NodeId id, const client::Attributes& attributes) {
   const std::scoped_lock lock(mutex_);
   if (KnownNode* node = NodeOrNull(id)) {
     node->told = attributes;
+    node->size.Offer(attributes.size);
     node->times_expired = false;
     Keep(id, *node);
   }
@@ -263,6 +266,7 @@ void NodeTable::NoteDataEdit(NodeId id, const DataEdit& edit) {
   KnownNode* node = NodeOrNull(id);
   if (node == nullptr) return;
   node->told.size = edit.truncates ? edit.size : std::max(node->told.size, edit.size);
+  if (!edit.truncates) node->size.Reach(edit.size);
   node->times_expired = true;
   // Pages that were already behind someone else's write stay behind.
   if (node->pages_version == edit.version_before || node->told.size == 0) {
@@ -270,6 +274,42 @@ void NodeTable::NoteDataEdit(NodeId id, const DataEdit& edit) {
   }
   if (node->pages_follow_edits) node->pages_version = edit.version_after;
   Keep(id, *node);
+}
+
+void NodeTable::NoteTruncated(NodeId id, uint64_t size) {
+  const std::scoped_lock lock(mutex_);
+  if (KnownNode* node = NodeOrNull(id)) {
+    const bool may_be_undone = node->lengthenings_running > 0;
+    node->size = {size, may_be_undone ? std::max(size, node->size.most()) : size};
+    ++node->truncations;
+    Keep(id, *node);
+  }
+}
+
+void NodeTable::NoteShortRead(NodeId id, uint64_t end) {
+  const std::scoped_lock lock(mutex_);
+  if (KnownNode* node = NodeOrNull(id); node != nullptr && end < node->size.likely_least()) {
+    node->size.Cut(end);
+    Keep(id, *node);
+  }
+}
+
+bool NodeTable::BeginLengthening(NodeId id, uint32_t truncations, uint64_t size) {
+  const std::scoped_lock lock(mutex_);
+  KnownNode* node = NodeOrNull(id);
+  if (node == nullptr || node->truncations != truncations) return false;
+  ++node->lengthenings_running;
+  node->size.Offer(size);
+  Keep(id, *node);
+  return true;
+}
+
+void NodeTable::EndLengthening(NodeId id, uint32_t truncations, std::optional<uint64_t> reached) {
+  const std::scoped_lock lock(mutex_);
+  KnownNode* node = NodeOrNull(id);
+  if (node == nullptr) return;
+  --node->lengthenings_running;
+  if (reached && node->truncations == truncations) node->size.NotePushed(*reached);
 }
 
 BackingId NodeTable::OpenPassthrough(NodeId id, BackingId offered, uint64_t data_version) {
@@ -309,7 +349,7 @@ bool NodeTable::Close(NodeId id, bool passthrough) {
   KnownNode* node = NodeOrNull(id);
   if (node == nullptr) return false;
   --(passthrough ? node->passthrough_handles : node->plain_handles);
-  return node->backing != 0 && !node->is_open();
+  return (node->backing != 0 || node->size.most() > node->told.size) && !node->is_open();
 }
 
 bool NodeTable::crowded() const {

@@ -12,6 +12,7 @@
 #include "base/estate.h"
 #include "base/result.h"
 #include "client/types.h"
+#include "fuse/state/size_bounds.h"
 #include "fuse/wire/protocol.h"
 #include "proto/estate.pb.h"
 
@@ -35,6 +36,9 @@ struct KnownNode {
   uint64_t lookups = 0;  // The kernel's references, which FORGET gives back.
 
   client::Attributes told;
+  SizeBounds size;
+  uint32_t truncations = 0;  // Through this mount.
+  uint32_t lengthenings_running = 0;
   uint64_t outside_version = 0;  // The last one that was not zero.
   uint64_t pages_version = 0;    // The data_version that any cached pages hold.
 
@@ -119,6 +123,12 @@ class NodeTable {
     bool truncates = false;  // Otherwise the size only grows.
   };
   void NoteDataEdit(NodeId id, const DataEdit& edit);
+  void NoteTruncated(NodeId id, uint64_t size);
+  void NoteShortRead(NodeId id, uint64_t end);
+  // Around Kernel::Lengthen, to a size that was read when the node had had so many `truncations`.
+  // The first returns false, and needs no second, if there has been another since.
+  [[nodiscard]] bool BeginLengthening(NodeId id, uint32_t truncations, uint64_t size);
+  void EndLengthening(NodeId id, uint32_t truncations, std::optional<uint64_t> reached);
 
   // Handles. The kernel lets a node have passthrough handles or plain ones, never both.
 
@@ -129,7 +139,8 @@ class NodeTable {
   [[nodiscard]] bool OpenPlain(NodeId id, bool drops_pages);
   // For one that an earlier daemon opened.
   void CountHandle(NodeId id, bool passthrough);
-  // Returns whether that leaves a node that has a backing with no handle.
+  // Returns whether the node now has no handle, and is best forgotten: it holds a cache file, or
+  // the kernel may take it to be longer than it is.
   bool Close(NodeId id, bool passthrough);
 
   // Memory.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/close_range.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -172,6 +173,21 @@ Status Device::DropPages(NodeId node, ByteRange range) {
                                         .off = static_cast<int64_t>(range.offset),
                                         .len = static_cast<int64_t>(range.length)};
   return Notify(FUSE_NOTIFY_INVAL_INODE, {BytesOf(out)});
+}
+
+// Only a store of some bytes moves the end, and the kernel does that before it copies them. So this
+// offers the last byte from memory that cannot be read: the end moves, and no page changes.
+Status Device::Lengthen(NodeId node, uint64_t size) {
+  static const void* const kUnreadable =
+      mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  PCACHE_CHECK(kUnreadable != MAP_FAILED);
+  PCACHE_TRY(ExpireAttributes(node));
+  if (size == 0) return {};
+  const fuse_notify_store_out out{.nodeid = node, .offset = size - 1, .size = 1};
+  // It always fails, so its error says nothing.
+  std::ignore =
+      Notify(FUSE_NOTIFY_STORE, {BytesOf(out), {static_cast<const std::byte*>(kUnreadable), 1}});
+  return {};
 }
 
 Status Device::ExpireEntry(NodeId directory, std::string_view name) {

@@ -30,6 +30,7 @@ class Device final : public Kernel {
 
   Status ExpireAttributes(NodeId node) override;
   Status DropPages(NodeId node, ByteRange range) override;
+  Status Lengthen(NodeId node, uint64_t size) override;
   Status ExpireEntry(NodeId directory, std::string_view name) override;
   Status DropEntry(NodeId directory, std::string_view name) override;
   Status Prune(std::span<const NodeId> nodes) override;

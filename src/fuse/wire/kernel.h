@@ -23,6 +23,9 @@ class Kernel {
   [[nodiscard]] virtual Status ExpireAttributes(NodeId node) = 0;
   // Writes back what is dirty first, and also expires the attributes.
   [[nodiscard]] virtual Status DropPages(NodeId node, ByteRange range) = 0;
+  // Expires the attributes, voids the replies that are on their way with others, and moves the end
+  // of the file out to `size`. The kernel has no such way to move it in.
+  [[nodiscard]] virtual Status Lengthen(NodeId node, uint64_t size) = 0;
   // Makes the next use of the name look it up. Needs Features::expire_entries.
   [[nodiscard]] virtual Status ExpireEntry(NodeId directory, std::string_view name) = 0;
   // Removes the name even if it is in use: a process that works in it loses its getcwd().

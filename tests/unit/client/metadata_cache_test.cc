@@ -35,6 +35,13 @@ TEST(MetadataCache, IgnoresAReplyThatAChangeOvertook) {
   EXPECT_NE(cache.FindName(kDirectoryIno, "a"), nullptr);
 }
 
+TEST(MetadataCache, KeepsTheNewerOfTwoRepliesWhicheverCameLast) {
+  MetadataCache cache(kMiB);
+  cache.Remember(NodeAt(10, 6));
+  cache.Remember(NodeAt(10, 5));
+  EXPECT_EQ(cache.FindNode(10)->revision, 6);
+}
+
 TEST(MetadataCache, ANewListingOutdatesItsNamesAndNodes) {
   MetadataCache cache(kMiB);
   cache.Remember(kDirectoryIno, "a", NodeAt(10, 5));

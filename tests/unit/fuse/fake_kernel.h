@@ -46,6 +46,9 @@ class FakeKernel final : public Kernel {
     return {};
   }
 
+  Status Lengthen(NodeId node, uint64_t size) override {
+    return Note(fmt::format("lengthen {} to {}", node, size));
+  }
   Result<BackingId> OpenBacking(int /*fd*/) override {
     const std::scoped_lock lock(mutex_);
     if (refuses_backings_) return Fail(Code::kLoop, "stacked too deep");
