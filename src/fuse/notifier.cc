@@ -64,11 +64,26 @@ Status Notifier::DropPages(NodeId id, ByteRange range) {
   return SendAndWait([this, id, range] { return kernel_.DropPages(id, range); });
 }
 
-Status Notifier::Lengthen(NodeId id, const KnownNode& known, uint64_t size) {
-  return SendAndWait([this, id, size, truncations = known.truncations]() -> Status {
-    if (!nodes_.BeginLengthening(id, truncations, size)) return {};
-    Status sent = kernel_.Lengthen(id, size);
-    nodes_.EndLengthening(id, truncations, sent ? std::optional(size) : std::nullopt);
+Status Notifier::ShowOthersWrites(NodeId id, client::File& file) {
+  const Turns::Turn turn = PCACHE_TRY(turns_.Take(id));
+  const KnownNode known = PCACHE_TRY(nodes_.Get(id));
+  const client::Attributes actual = PCACHE_TRY(file.GetAttributes());
+  const bool behind = known.pages_version != actual.data_version || known.Differs(actual);
+  // Pages go first, or the old last one would show zeros up to the new end.
+  if (behind) {
+    PCACHE_TRY(DropPages(id, kAllPages));
+    nodes_.NotePagesDropped(id, actual.data_version);
+  }
+  const bool may_fall_short = known.size.likely_least() < actual.size;
+  const bool newly_cut = behind && known.size.most() > actual.size;
+  return may_fall_short || newly_cut ? Lengthen(id, known, actual) : Status();
+}
+
+Status Notifier::Lengthen(NodeId id, const KnownNode& known, const client::Attributes& actual) {
+  return SendAndWait([this, id, actual, truncations = known.truncations]() -> Status {
+    if (!nodes_.BeginLengthening(id, truncations, actual)) return {};
+    Status sent = kernel_.Lengthen(id, actual.size);
+    nodes_.EndLengthening(id, truncations, sent ? std::optional(actual.size) : std::nullopt);
     return sent;
   });
 }
@@ -184,19 +199,27 @@ bool Notifier::Reconcile(NodeId id) {
   const bool current = actual ? nodes_.Observe(id, *actual) : !latest->retired;
   for (const Entry& entry : current ? wrong : latest->entries) Invalidate(entry, id);
   if (!current) return true;
-  if (actual) return ReconcileAttributes(id, *latest, *actual);
+  if (actual) return ReconcileAttributes(id, *known, *actual);
   return !Is(kernel_.ExpireAttributes(id), Code::kNotFound);
 }
 
 // kNotFound from the kernel can mean that the reply which introduces the node is still on its way.
-bool Notifier::ReconcileAttributes(NodeId id, const KnownNode& known,
+bool Notifier::ReconcileAttributes(NodeId id, const KnownNode& before,
                                    const client::Attributes& actual) {
-  if (S_ISREG(actual.mode) && actual.data_version != known.pages_version) {
+  const Turns::Turn turn = turns_.TryTake(id);
+  if (!turn) return false;
+  const Result<KnownNode> known = nodes_.Get(id);
+  if (!known) return true;
+  // What an open or a lock has shown meanwhile may be newer than `actual`.
+  if (known->lengthenings_begun != before.lengthenings_begun) return false;
+  if (known->edits_running > 0 || known->edits_finished != before.edits_finished) return false;
+
+  if (S_ISREG(actual.mode) && actual.data_version != known->pages_version) {
     if (!kernel_.DropPages(id, kAllPages)) return false;
     nodes_.NotePagesDropped(id, actual.data_version);
     return true;
   }
-  return !known.Differs(actual) || kernel_.ExpireAttributes(id).has_value();
+  return !known->Differs(actual) || kernel_.ExpireAttributes(id).has_value();
 }
 
 void Notifier::Invalidate(const Entry& entry, NodeId id) {

@@ -12,6 +12,7 @@
 #include "client/client.h"
 #include "fuse/state/change_log.h"
 #include "fuse/state/node_table.h"
+#include "fuse/state/turns.h"
 #include "fuse/wire/handshake.h"
 #include "fuse/wire/kernel.h"
 
@@ -45,8 +46,10 @@ class Notifier {
   // Returns once the pages are gone. It waits for any READ of them, so it is only for requests that
   // hold no page lock. The wait can be cancelled, which the kernel's own cannot.
   [[nodiscard]] Status DropPages(NodeId id, ByteRange range);
-  // Likewise for Kernel::Lengthen, to a size that was read after `known`.
-  [[nodiscard]] Status Lengthen(NodeId id, const KnownNode& known, uint64_t size);
+  // Brings the kernel's pages and its end of the file up to what `file` has, for the same requests
+  // and with the same wait. Nothing more is then sent about the changes so far: a notification
+  // during a READ makes the kernel miss that the file ends there, and show zeros instead.
+  [[nodiscard]] Status ShowOthersWrites(NodeId id, client::File& file);
 
   // Whether every change reported so far has been dealt with.
   [[nodiscard]] bool settled() const;
@@ -63,6 +66,7 @@ class Notifier {
     [[nodiscard]] bool empty() const { return nodes.empty() && directories.empty() && !everything; }
   };
 
+  Status Lengthen(NodeId id, const KnownNode& known, const client::Attributes& actual);
   Status SendAndWait(std::function<Status()> send);
   void NoteChange(const client::Change& change);
   void Wake();  // Needs mutex_.
@@ -70,7 +74,7 @@ class Notifier {
   Work TakeWork();
   // Returns false if the node has to be tried again later.
   bool Reconcile(NodeId id);
-  bool ReconcileAttributes(NodeId id, const KnownNode& known, const client::Attributes& actual);
+  bool ReconcileAttributes(NodeId id, const KnownNode& before, const client::Attributes& actual);
   void Invalidate(const Entry& entry, NodeId id);
   void RepeatDismissals();
   void AskToForget(const std::vector<NodeId>& ids);
@@ -80,6 +84,7 @@ class Notifier {
   const Features features_;
   NodeTable& nodes_;
   ChangeLog& changes_;
+  Turns turns_;  // At comparing a node with what the kernel has, and correcting it.
 
   mutable std::mutex mutex_;  // Guards everything below.
   Work work_;

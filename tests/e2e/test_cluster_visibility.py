@@ -10,6 +10,7 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,10 +119,10 @@ def test_a_cached_stat_on_b_catches_up_with_no_open(a, b):
 
 
 @contextlib.contextmanager
-def watched(path):
-    """Other processes keep listing its directory, and asking for its size past the kernel's cache."""
+def watched(path, count=3):
+    """Other processes keep listing its directory, and asking the mount for its size."""
     command = [sys.executable, "-I", "-S", "-c", WATCH, path.parent, path]
-    watchers = [subprocess.Popen(command) for _ in range(3)]
+    watchers = [subprocess.Popen(command) for _ in range(count)]
     try:
         yield
         assert all(watcher.poll() is None for watcher in watchers)
@@ -131,6 +132,7 @@ def watched(path):
             watcher.wait()
 
 
+@pytest.mark.alone
 def test_b_finds_the_end_that_a_left_while_others_watch_the_file(a, b):
     chance = random.Random(1)
     (a / "f").touch()
@@ -146,6 +148,7 @@ def test_b_finds_the_end_that_a_left_while_others_watch_the_file(a, b):
                 os.close(file)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("way", ["reopening", "locking"])
 def test_nodes_that_append_in_turn_lose_no_line_while_others_watch_the_file(a, b, way):
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -186,6 +189,26 @@ def test_a_lock_on_b_moves_the_kernels_end_to_where_a_left_it(a, b):
             fcntl.flock(reader, fcntl.LOCK_SH)
             assert kernels_size(reader) == size
             assert os.pread(reader.fileno(), MIB, 0) == data[:size]
+            fcntl.flock(reader, fcntl.LOCK_UN)
+
+
+@pytest.mark.parametrize("watchers", [0, pytest.param(3, marks=pytest.mark.alone)])
+def test_a_locked_read_on_b_finds_no_zeros_beyond_where_a_cut_the_file(a, b, watchers):
+    chance = random.Random(1)
+    (a / "f").touch()
+    with (
+        (a / "f").open("r+b", buffering=0) as writer,
+        (b / "f").open("rb", buffering=0) as reader,
+        watched(b / "f", watchers),
+    ):
+        for version in range(ROUNDS):
+            data = content(10 if version % 2 else 5000, version)
+            os.pwrite(writer.fileno(), data, 0)
+            writer.truncate(len(data))
+            os.fsync(writer.fileno())
+            fcntl.flock(reader, fcntl.LOCK_SH)
+            time.sleep(chance.uniform(0, 0.005))  # The mount may yet notify the kernel.
+            assert os.pread(reader.fileno(), 100, 0) == data[:100]
             fcntl.flock(reader, fcntl.LOCK_UN)
 
 

@@ -40,10 +40,6 @@ Result<Reply> RemoveXattr(Session& session, Request& request);
 // revalidate.cc
 // Catches up, and says whether the kernel was right about the node and the path to it.
 [[nodiscard]] Result<bool> KernelIsCurrent(Session& session, NodeId node);
-// Brings the kernel's pages and its end of the file up to `actual`, which was read after `known`.
-// It waits for pages, so it is only for requests that hold none and do not stop write-back.
-[[nodiscard]] Status ShowOthersWrites(Session& session, NodeId node, const KnownNode& known,
-                                      const client::Attributes& actual);
 // Makes the kernel look the path up again and repeat the open. See Refusals.
 [[nodiscard]] Reply Refuse(Session& session, const Request& request, Ino to_write = 0);
 

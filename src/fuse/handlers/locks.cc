@@ -95,12 +95,10 @@ Result<Reply> SetLock(Session& session, Request& request) {
     }));
   }
   PCACHE_TRY(taken);
-  if (handle->mode == IoMode::kPassthrough) return Reply{};
-
   // The client has caught up by taking the lock. Now the kernel must, before the program reads.
-  const KnownNode known = PCACHE_TRY(session.nodes.Get(handle->node));
-  const client::Attributes actual = PCACHE_TRY(handle->file->GetAttributes());
-  PCACHE_TRY(ShowOthersWrites(session, handle->node, known, actual));
+  if (handle->mode != IoMode::kPassthrough) {
+    PCACHE_TRY(session.notifier.ShowOthersWrites(handle->node, *handle->file));
+  }
   return Reply{};
 }
 

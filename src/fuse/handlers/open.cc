@@ -117,7 +117,7 @@ Result<OpenOut> OpenNode(Session& session, const Request& request, const fuse_op
   if (!shows_it && !retry) return stale();
   const bool truncates = (in.flags & O_TRUNC) != 0;
   if (shows_it && !truncates && !known.size.Is(attributes.size)) {
-    PCACHE_TRY(ShowOthersWrites(session, id, known, attributes));
+    PCACHE_TRY(session.notifier.ShowOthersWrites(id, *handle->file));
   }
 
   // Pages would show zeros beyond the end, where the kernel may still think that there is more.

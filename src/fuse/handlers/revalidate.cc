@@ -50,17 +50,6 @@ Result<bool> KernelIsCurrent(Session& session, NodeId node) {
                              [&](const Entry& entry) { return PathHolds(session, entry, known); });
 }
 
-Status ShowOthersWrites(Session& session, NodeId node, const KnownNode& known,
-                        const client::Attributes& actual) {
-  // Pages go first, or the old last one would show zeros up to the new end.
-  if (known.pages_version != actual.data_version || known.Differs(actual)) {
-    PCACHE_TRY(session.notifier.DropPages(node, kAllPages));
-    session.nodes.NotePagesDropped(node, actual.data_version);
-  }
-  return known.size.Is(actual.size) ? Status()
-                                    : session.notifier.Lengthen(node, known, actual.size);
-}
-
 Reply Refuse(Session& session, const Request& request, Ino to_write) {
   session.refusals.Add(request.header(), to_write);
   session.notifier.Recheck(request.node());

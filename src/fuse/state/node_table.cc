@@ -279,7 +279,7 @@ void NodeTable::NoteDataEdit(NodeId id, const DataEdit& edit) {
 void NodeTable::NoteTruncated(NodeId id, uint64_t size) {
   const std::scoped_lock lock(mutex_);
   if (KnownNode* node = NodeOrNull(id)) {
-    const bool may_be_undone = node->lengthenings_running > 0;
+    const bool may_be_undone = node->lengthenings_begun != node->lengthenings_ended;
     node->size = {size, may_be_undone ? std::max(size, node->size.most()) : size};
     ++node->truncations;
     Keep(id, *node);
@@ -294,12 +294,14 @@ void NodeTable::NoteShortRead(NodeId id, uint64_t end) {
   }
 }
 
-bool NodeTable::BeginLengthening(NodeId id, uint32_t truncations, uint64_t size) {
+bool NodeTable::BeginLengthening(NodeId id, uint32_t truncations,
+                                 const client::Attributes& actual) {
   const std::scoped_lock lock(mutex_);
   KnownNode* node = NodeOrNull(id);
   if (node == nullptr || node->truncations != truncations) return false;
-  ++node->lengthenings_running;
-  node->size.Offer(size);
+  ++node->lengthenings_begun;
+  node->told = actual;  // As good as told, since the kernel will have to ask.
+  node->size.Offer(actual.size);
   Keep(id, *node);
   return true;
 }
@@ -308,7 +310,7 @@ void NodeTable::EndLengthening(NodeId id, uint32_t truncations, std::optional<ui
   const std::scoped_lock lock(mutex_);
   KnownNode* node = NodeOrNull(id);
   if (node == nullptr) return;
-  --node->lengthenings_running;
+  ++node->lengthenings_ended;
   if (reached && node->truncations == truncations) node->size.NotePushed(*reached);
 }
 

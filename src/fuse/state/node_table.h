@@ -38,7 +38,8 @@ struct KnownNode {
   client::Attributes told;
   SizeBounds size;
   uint32_t truncations = 0;  // Through this mount.
-  uint32_t lengthenings_running = 0;
+  uint32_t lengthenings_begun = 0;
+  uint32_t lengthenings_ended = 0;
   uint64_t outside_version = 0;  // The last one that was not zero.
   uint64_t pages_version = 0;    // The data_version that any cached pages hold.
 
@@ -125,9 +126,10 @@ class NodeTable {
   void NoteDataEdit(NodeId id, const DataEdit& edit);
   void NoteTruncated(NodeId id, uint64_t size);
   void NoteShortRead(NodeId id, uint64_t end);
-  // Around Kernel::Lengthen, to a size that was read when the node had had so many `truncations`.
-  // The first returns false, and needs no second, if there has been another since.
-  [[nodiscard]] bool BeginLengthening(NodeId id, uint32_t truncations, uint64_t size);
+  // Around Kernel::Lengthen, to attributes that were read when the node had had so many
+  // `truncations`. The first returns false, and needs no second, if there has been another since.
+  [[nodiscard]] bool BeginLengthening(NodeId id, uint32_t truncations,
+                                      const client::Attributes& actual);
   void EndLengthening(NodeId id, uint32_t truncations, std::optional<uint64_t> reached);
 
   // Handles. The kernel lets a node have passthrough handles or plain ones, never both.

@@ -12,7 +12,7 @@ using ::testing::StartsWith;
 
 class KernelSize : public HandlerTest {
  protected:
-  KernelSize() : ref_(WriteElsewhere("a", "one")), file_(Lookup("a")) {}
+  KernelSize() : ref_(WriteElsewhere("a", "one")), file_(Lookup("a")) { Notifications(); }
 
   // As a `stat` by some other process does.
   void ResizeElsewhereAndTell(uint64_t size) {
@@ -76,8 +76,18 @@ TEST_F(KernelSize, OurOwnWritesAndTruncationsLeaveNoDoubt) {
 TEST_F(KernelSize, LengtheningDoesNotUndoATruncationThatOvertookIt) {
   const KnownNode before = Must(session_->nodes.Get(file_));
   Open(file_, O_WRONLY | O_TRUNC);
-  Must(session_->notifier.Lengthen(file_, before, 10));
-  EXPECT_THAT(kernel_.TakeNotifications(), Not(Contains(Lengthened(10))));
+  EXPECT_FALSE(session_->nodes.BeginLengthening(file_, before.truncations, before.told));
+}
+
+TEST_F(KernelSize, NothingIsSentAgainAboutACutThatALockHasShown) {
+  const OpenFile file = Open(file_, O_RDWR);
+  const fuse_lk_in lock{.fh = file.out.handle, .lk = {.type = F_RDLCK}};
+  Must(other_->SetAttributes(ref_, {.size = 1}));
+  EXPECT_EQ(Call(FUSE_SETLK, file_, lock).error, 0);
+  kernel_.TakeNotifications();
+  session_->notifier.Recheck(file_);
+  EXPECT_EQ(Call(FUSE_SETLK, file_, lock).error, 0);
+  EXPECT_THAT(Notifications(), IsEmpty());
 }
 
 TEST_F(KernelSize, AnAppendAtAnyEndThatTheKernelMayHaveGoesToTheRealOne) {
