@@ -82,19 +82,21 @@ Status Notifier::ShowOthersWrites(NodeId id, client::File& file) {
 Status Notifier::Lengthen(NodeId id, const KnownNode& known, const client::Attributes& actual) {
   return SendAndWait([this, id, actual, truncations = known.truncations]() -> Status {
     if (!nodes_.BeginLengthening(id, truncations, actual)) return {};
-    Status sent = kernel_.Lengthen(id, actual.size);
-    nodes_.EndLengthening(id, truncations, sent ? std::optional(actual.size) : std::nullopt);
-    return sent;
+    const Status sent = kernel_.Lengthen(id, actual.size);
+    const bool truncated = nodes_.EndLengthening(id, sent.has_value()) != truncations;
+    // The end may have moved out again, and only a READ will bring it back.
+    return sent && truncated ? kernel_.DropPages(id, kAllPages) : sent;
   });
 }
 
 Status Notifier::SendAndWait(std::function<Status()> send) {
-  std::packaged_task<Status()> task(std::move(send));
-  std::future<Status> sent = task.get_future();
+  // Shared, since Stop abandons what is queued, and this wait must then last until it is cancelled.
+  const auto task = std::make_shared<std::packaged_task<Status()>>(std::move(send));
+  std::future<Status> sent = task->get_future();
   {
     const std::scoped_lock lock(mutex_);
-    if (!page_droppers_ || !page_droppers_->TrySubmit(std::move(task))) {
-      return Fail(Code::kUnavailable, "cannot drop cached pages: the mount is closing or swamped");
+    if (!page_droppers_ || !page_droppers_->TrySubmit([task] { (*task)(); })) {
+      return Fail(Code::kUnavailable, "cannot notify the kernel: the mount is closing or swamped");
     }
   }
   while (sent.wait_for(kCancelPollInterval) != std::future_status::ready) {

@@ -37,6 +37,13 @@ class DirentWriter {
   std::string bytes_;
 };
 
+// Whether the page may be older than another client's write that an open has shown.
+bool MayUndoWrite(Session& session, const DirectoryHandle& handle, const client::Node& node) {
+  if (!node.is_file() || !session.changes.ReportedSince(handle.page_ticket, node.ref)) return false;
+  const Result<KnownNode> known = session.nodes.Get(session.nodes.Find(node.ref.ino));
+  return known && !known->size.Is(node.attributes.size);
+}
+
 fuse_entry_out OfferNode(Session& session, NodeId directory, const DirectoryHandle& handle,
                          client::Node node) {
   // A page can sit in its handle for long. The kernel would take what it says over what it has
@@ -46,12 +53,10 @@ fuse_entry_out OfferNode(Session& session, NodeId directory, const DirectoryHand
       session.nodes.full()) {
     return {};
   }
+  if (MayUndoWrite(session, handle, node)) return {};
   const fuse_entry_out entry = Introduce(session, directory, node, handle.page_ticket);
-  // Nor may it undo another client's write that an open has shown. Asked only now, so that an open
-  // which comes later finds the size in doubt.
-  if (!node.is_file() || !session.changes.ReportedSince(handle.page_ticket, node.ref)) return entry;
-  const Result<KnownNode> known = session.nodes.Get(entry.nodeid);
-  if (known && known->size.Is(node.attributes.size)) return entry;
+  // An open may have come in between. One that comes later finds the size in doubt.
+  if (!MayUndoWrite(session, handle, node)) return entry;
   ForgetNode(session, entry.nodeid, 1);
   return {};
 }

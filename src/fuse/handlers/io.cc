@@ -54,8 +54,9 @@ void NoteRead(Session& session, FileHandle& handle, const fuse_read_in& in) {
 
 // The kernel puts an append at the end that it knows of, which another client may have moved.
 bool IsAtKernelsEnd(const fuse_write_in& in, const SizeBounds& size) {
-  // The parts of an O_DIRECT write arrive in any order, and one that is late must stay in place.
-  return (in.flags & O_DIRECT) != 0 ? size.Is(in.offset) : size.Allows(in.offset);
+  if ((in.flags & O_DIRECT) == 0) return size.Allows(in.offset);
+  // The parts of such a write arrive in any order, and one that is late must stay in place.
+  return in.offset == size.likely_least() || in.offset == size.most();
 }
 
 Result<std::shared_ptr<FileHandle>> UseHandle(Session& session, HandleId id) {

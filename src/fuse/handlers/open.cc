@@ -92,6 +92,15 @@ Result<std::shared_ptr<client::File>> OpenFile(Session& session, NodeId id, cons
   return PCACHE_TRY(session.client.Open(known.ref, access));
 }
 
+// `size` was read after `known`.
+bool MayMisplaceEnd(Session& session, NodeId id, const KnownNode& known, uint64_t size) {
+  if (known.size.Is(size)) return false;
+  if (known.size.most() > size) return true;
+  // A write through this mount may have come between the two.
+  const Result<KnownNode> latest = session.nodes.Get(id);
+  return !latest || latest->size.likely_least() < size;
+}
+
 // Fails with kStale if the open should be made again, on whatever the path now leads to. A retry
 // is the kernel's last attempt, so it makes do with the node that it has.
 Result<OpenOut> OpenNode(Session& session, const Request& request, const fuse_open_in& in,
@@ -116,7 +125,7 @@ Result<OpenOut> OpenNode(Session& session, const Request& request, const fuse_op
   const bool shows_it = session.nodes.Observe(id, attributes);
   if (!shows_it && !retry) return stale();
   const bool truncates = (in.flags & O_TRUNC) != 0;
-  if (shows_it && !truncates && !known.size.Is(attributes.size)) {
+  if (shows_it && !truncates && MayMisplaceEnd(session, id, known, attributes.size)) {
     PCACHE_TRY(session.notifier.ShowOthersWrites(id, *handle->file));
   }
 

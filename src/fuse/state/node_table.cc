@@ -301,17 +301,18 @@ bool NodeTable::BeginLengthening(NodeId id, uint32_t truncations,
   if (node == nullptr || node->truncations != truncations) return false;
   ++node->lengthenings_begun;
   node->told = actual;  // As good as told, since the kernel will have to ask.
-  node->size.Offer(actual.size);
+  node->size.BeginPush(actual.size);
   Keep(id, *node);
   return true;
 }
 
-void NodeTable::EndLengthening(NodeId id, uint32_t truncations, std::optional<uint64_t> reached) {
+uint32_t NodeTable::EndLengthening(NodeId id, bool sent) {
   const std::scoped_lock lock(mutex_);
   KnownNode* node = NodeOrNull(id);
-  if (node == nullptr) return;
+  if (node == nullptr) return 0;
   ++node->lengthenings_ended;
-  if (reached && node->truncations == truncations) node->size.NotePushed(*reached);
+  if (sent) node->size.EndPush();
+  return node->truncations;
 }
 
 BackingId NodeTable::OpenPassthrough(NodeId id, BackingId offered, uint64_t data_version) {

@@ -130,7 +130,8 @@ class NodeTable {
   // `truncations`. The first returns false, and needs no second, if there has been another since.
   [[nodiscard]] bool BeginLengthening(NodeId id, uint32_t truncations,
                                       const client::Attributes& actual);
-  void EndLengthening(NodeId id, uint32_t truncations, std::optional<uint64_t> reached);
+  // Returns how many there have been by now.
+  uint32_t EndLengthening(NodeId id, bool sent);
 
   // Handles. The kernel lets a node have passthrough handles or plain ones, never both.
 

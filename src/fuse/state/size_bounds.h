@@ -30,6 +30,7 @@ class SizeBounds {
   // The kernel may take this size if its own is larger.
   void Cut(uint64_t size) {
     least_ = std::min(least_, size);
+    pushing_ = std::min(pushing_, size);
     pushed_ = std::min(pushed_, size);
   }
 
@@ -39,12 +40,17 @@ class SizeBounds {
     most_ = std::max(most_, size);
   }
 
-  // After Kernel::Lengthen to a size that was offered.
-  void NotePushed(uint64_t size) { pushed_ = std::max(pushed_, size); }
+  // Around Kernel::Lengthen.
+  void BeginPush(uint64_t size) {
+    Offer(size);
+    pushing_ = size;
+  }
+  void EndPush() { pushed_ = std::max(pushed_, pushing_); }
 
  private:
   uint64_t least_ = 0;
   uint64_t most_ = 0;
+  uint64_t pushing_ = 0;
   uint64_t pushed_ = 0;
 };
 

@@ -105,6 +105,29 @@ TEST_F(KernelSize, AnAppendAtAnyEndThatTheKernelMayHaveGoesToTheRealOne) {
   EXPECT_EQ(Read(Open(Lookup("a"))).body, "o?");
 }
 
+TEST_F(KernelSize, AnODirectAppendFollowsACutButALatePartStaysInPlace) {
+  constexpr uint32_t kFlags = O_APPEND | O_DIRECT;
+  const OpenFile log = Open(file_, O_WRONLY | kFlags);
+  Write(log, 7, "33", kFlags);
+  Write(log, 5, "22", kFlags);
+  Write(log, 3, "11", kFlags);
+  EXPECT_EQ(Call(FUSE_FLUSH, file_, fuse_flush_in{.fh = log.out.handle}).error, 0);
+  EXPECT_EQ(Read(Open(Lookup("a"))).body, "one112233");
+
+  ResizeElsewhereAndTell(1);
+  Write(log, 9, "?", kFlags);
+  EXPECT_EQ(Read(Open(Lookup("a"))).body, "o?");
+}
+
+TEST(SizeBounds, APushCountsOnlyAsFarAsNothingCutItMeanwhile) {
+  SizeBounds size(3, 3);
+  size.BeginPush(10);
+  EXPECT_FALSE(size.Is(10));
+  size.Cut(5);
+  size.EndPush();
+  EXPECT_EQ(size.likely_least(), 5);
+}
+
 TEST_F(KernelSize, AnOldPageOfAListingDoesNotBringBackAnOldEnd) {
   const HandleId listing = Call(FUSE_OPENDIR, kRootNode, fuse_open_in{}).As<OpenOut>().handle;
   const auto list = [&](uint64_t offset, uint32_t entries) {
