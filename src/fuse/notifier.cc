@@ -22,8 +22,13 @@ constexpr size_t kTrimDivisor = 16;
 }  // namespace
 
 Notifier::Notifier(client::Client& client, Kernel& kernel, const Features& features,
-                   NodeTable& nodes, ChangeLog& changes)
-    : client_(client), kernel_(kernel), features_(features), nodes_(nodes), changes_(changes) {
+                   NodeTable& nodes, ChangeLog& changes, ImposedSizes& imposed_sizes)
+    : client_(client),
+      kernel_(kernel),
+      features_(features),
+      nodes_(nodes),
+      changes_(changes),
+      imposed_sizes_(imposed_sizes) {
   {
     const std::scoped_lock lock(mutex_);
     page_droppers_ =
@@ -65,9 +70,11 @@ Status Notifier::DropPages(NodeId id, ByteRange range) {
 }
 
 Status Notifier::ShowOthersWrites(NodeId id, client::File& file) {
+  PCACHE_TRY(imposed_sizes_.AwaitReply(id));
   const Turns::Turn turn = PCACHE_TRY(turns_.Take(id));
   const KnownNode known = PCACHE_TRY(nodes_.Get(id));
   const client::Attributes actual = PCACHE_TRY(file.GetAttributes());
+  if (!known.size.Is(actual.size)) PCACHE_TRY(imposed_sizes_.AwaitTakenUnless(id, actual.size));
   const bool behind = known.pages_version != actual.data_version || known.Differs(actual);
   // Pages go first, or the old last one would show zeros up to the new end.
   if (behind) {

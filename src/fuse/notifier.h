@@ -11,6 +11,7 @@
 #include "base/thread_pool.h"
 #include "client/client.h"
 #include "fuse/state/change_log.h"
+#include "fuse/state/imposed_sizes.h"
 #include "fuse/state/node_table.h"
 #include "fuse/state/turns.h"
 #include "fuse/wire/handshake.h"
@@ -31,7 +32,7 @@ class Notifier {
  public:
   // All must outlive it.
   Notifier(client::Client& client, Kernel& kernel, const Features& features, NodeTable& nodes,
-           ChangeLog& changes);
+           ChangeLog& changes, ImposedSizes& imposed_sizes);
   ~Notifier() { Stop(); }
   Notifier(const Notifier&) = delete;
   Notifier& operator=(const Notifier&) = delete;
@@ -84,6 +85,7 @@ class Notifier {
   const Features features_;
   NodeTable& nodes_;
   ChangeLog& changes_;
+  ImposedSizes& imposed_sizes_;
   Turns turns_;  // At comparing a node with what the kernel has, and correcting it.
 
   mutable std::mutex mutex_;  // Guards everything below.

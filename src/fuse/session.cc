@@ -57,7 +57,7 @@ Session::Session(client::Client& client, Kernel& kernel, const Features& feature
       backings(kernel),
       files(estate),
       directories(estate),
-      notifier(client, kernel, features, nodes, changes) {}
+      notifier(client, kernel, features, nodes, changes, imposed_sizes) {}
 
 Status Session::Inherit(const std::set<uint64_t>& unanswered) {
   refusals.Inherit(unanswered);

@@ -13,6 +13,7 @@
 #include "fuse/state/directory_stream.h"
 #include "fuse/state/file_handle.h"
 #include "fuse/state/handle_table.h"
+#include "fuse/state/imposed_sizes.h"
 #include "fuse/state/lock_owners.h"
 #include "fuse/state/node_table.h"
 #include "fuse/state/refusals.h"
@@ -57,6 +58,7 @@ struct Session {
   bool borrows = true;  // Whether handles may read cache files. Set before the first request.
   NodeTable nodes;
   ChangeLog changes;
+  ImposedSizes imposed_sizes;
   Refusals refusals;
   LockOwners lock_owners;
   Backings backings;

@@ -28,6 +28,18 @@ while True:
     os.listdir(sys.argv[1])
     assert statx(AT_FDCWD, os.fsencode(sys.argv[2]), AT_STATX_FORCE_SYNC, STATX_SIZE, out) == 0
 """
+# At the lowest priority, so that it is slow to take its answers.
+MEDDLE = """
+import os, sys
+os.nice(19)
+path, other_name = sys.argv[1], f"{sys.argv[1]}.{os.getpid()}"
+while sys.argv[2] == "chmod":
+    os.chmod(path, 0o644)
+os.link(path, f"{other_name}.spare")  # The kernel's count may run one low, and must not reach 0.
+while True:
+    os.link(path, other_name)
+    os.unlink(other_name)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -119,17 +131,46 @@ def test_a_cached_stat_on_b_catches_up_with_no_open(a, b):
 
 
 @contextlib.contextmanager
-def watched(path, count=3):
-    """Other processes keep listing its directory, and asking the mount for its size."""
-    command = [sys.executable, "-I", "-S", "-c", WATCH, path.parent, path]
-    watchers = [subprocess.Popen(command) for _ in range(count)]
+def running(count, script, *arguments):
+    command = [sys.executable, "-I", "-S", "-c", script, *arguments]
+    processes = [subprocess.Popen(command) for _ in range(count)]
     try:
         yield
-        assert all(watcher.poll() is None for watcher in watchers)
+        assert all(process.poll() is None for process in processes)
     finally:
-        for watcher in watchers:
-            watcher.kill()
-            watcher.wait()
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def watched(path, count=3):
+    """Other processes keep listing its directory, and asking the mount for its size."""
+    return running(count, WATCH, path.parent, path)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("way", ["reopening", "locking"])
+@pytest.mark.parametrize("call", ["chmod", "link"])
+def test_a_call_on_b_that_races_a_write_on_a_does_not_cut_the_file_short(a, b, call, way):
+    data = content(100 * ROUNDS)
+    with (
+        (a / "f").open("ab", buffering=0) as writer,
+        (b / "f").open("rb", buffering=0) as kept,
+        watched(b / "f", 1),
+        running(2, MEDDLE, b / "f", call),
+    ):
+        for size in range(100, len(data), 100):
+            writer.write(data[size - 100 : size])
+            os.fsync(writer.fileno())
+            with contextlib.ExitStack() as afterwards:
+                if way == "reopening":
+                    reader = afterwards.enter_context((b / "f").open("rb", buffering=0))
+                else:
+                    reader = kept
+                    fcntl.flock(reader, fcntl.LOCK_SH)
+                    afterwards.callback(fcntl.flock, reader, fcntl.LOCK_UN)
+                for _ in range(20):
+                    assert os.pread(reader.fileno(), MIB, 0) == data[:size]
 
 
 @pytest.mark.alone

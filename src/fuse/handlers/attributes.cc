@@ -150,9 +150,15 @@ Result<Reply> SetAttributes(Session& session, Request& request) {
   }
 
   const Edit edit(session, id);
+  ImposedSizes::Call call(session.imposed_sizes, id, request.header().pid);
   const ChangeLog::Ticket ticket = session.changes.ticket();
   const client::Node node = PCACHE_TRY(session.client.SetAttributes(known.ref, changes));
-  if (changes.size) session.nodes.NoteTruncated(id, *changes.size);
+  if (changes.size) {
+    // Until it returns, a truncation may count as later than any other write.
+    session.nodes.NoteTruncated(id, *changes.size);
+  } else if (node.is_file()) {
+    call.Imposes(node.attributes.size);
+  }
   return AnswerWith(session, id, node, ticket);
 }
 

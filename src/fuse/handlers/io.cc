@@ -29,6 +29,7 @@ Status ChangeData(Session& session, FileHandle& handle, const DataChange& what, 
   if (!what.privileged) PCACHE_TRY(DropPrivileges(session, handle.node, before.mode));
   PCACHE_TRY(change(before));
   handle.written_since_flush = true;
+  session.imposed_sizes.NoteDataEdit(handle.node);
   if (what.truncates) session.nodes.NoteTruncated(handle.node, what.size);
   const client::Attributes after = PCACHE_TRY(handle.file->GetAttributes());
   session.nodes.NoteDataEdit(handle.node, {.version_before = before.data_version,

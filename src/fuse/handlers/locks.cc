@@ -75,6 +75,7 @@ Result<Reply> SetLock(Session& session, Request& request) {
   const client::FileLock lock = PCACHE_TRY(LockOf(in));
   const auto handle = PCACHE_TRY(session.files.Get(in.fh));
   NoteUse(session, *handle);
+  session.imposed_sizes.NoteCaller(handle->node, request.header().pid);
   if (lock.type == LockType::kUnlock) {
     PCACHE_TRY(session.client.SetLock(handle->ino, lock, /*wait=*/false));
     return Reply{};

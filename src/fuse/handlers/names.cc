@@ -131,8 +131,10 @@ Result<Reply> HardLink(Session& session, Request& request) {
   const client::NodeRef node = PCACHE_TRY(session.nodes.Ref(in.oldnodeid));
   const client::NodeRef directory = PCACHE_TRY(session.nodes.Ref(request.node()));
   const Edit edit(session, in.oldnodeid);
+  ImposedSizes::Call call(session.imposed_sizes, in.oldnodeid, request.header().pid);
   const ChangeLog::Ticket ticket = session.changes.ticket();
   const client::Node linked = PCACHE_TRY(session.client.HardLink(node, directory, name));
+  call.Imposes(linked.attributes.size);
   return Reply::Of(Introduce(session, request.node(), linked, ticket));
 }
 

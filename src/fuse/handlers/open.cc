@@ -108,6 +108,8 @@ Result<OpenOut> OpenNode(Session& session, const Request& request, const fuse_op
   const NodeId id = request.node();
   const auto stale = [] { return Fail(Code::kStale, "the kernel's node is out of date"); };
   const ChangeLog::Ticket ticket = session.changes.ticket();
+  session.imposed_sizes.NoteCaller(id, request.header().pid);
+  PCACHE_TRY(session.imposed_sizes.AwaitReply(id));
   if (retry) PCACHE_TRY(session.client.CatchUpAt(PCACHE_TRY(session.nodes.Ref(id))));
   const bool current = retry || PCACHE_TRY(KernelIsCurrent(session, id));
   const KnownNode known = PCACHE_TRY(session.nodes.Get(id));
@@ -211,6 +213,7 @@ Result<Reply> Flush(Session& session, Request& request) {
   const auto in = PCACHE_TRY(request.Take<fuse_flush_in>());
   const auto handle = PCACHE_TRY(session.files.Get(in.fh));
   NoteUse(session, *handle);
+  session.imposed_sizes.NoteCaller(handle->node, request.header().pid);
   handle->written_since_flush = false;
   const Status flushed = handle->writable ? handle->file->Flush() : Status();
   const LockOwner owner{.ino = handle->ino, .id = in.lock_owner};

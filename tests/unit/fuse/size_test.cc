@@ -119,6 +119,71 @@ TEST_F(KernelSize, AnODirectAppendFollowsACutButALatePartStaysInPlace) {
   EXPECT_EQ(Read(Open(Lookup("a"))).body, "o?");
 }
 
+TEST_F(KernelSize, TheEndIsNotMovedWhileAnOlderOneMayBeOnItsWayInAReply) {
+  const std::vector<std::function<Answer()>> calls = {
+      [&] { return Call(FUSE_SETATTR, file_, fuse_setattr_in{.valid = FATTR_MODE, .mode = 0600}); },
+      [&] { return Call(FUSE_LINK, kRootNode, fuse_link_in{.oldnodeid = file_}, Name("b")); }};
+  uint64_t size = 10;
+  for (const auto& call : calls) {
+    const Instant before = Now();
+    EXPECT_EQ(call().error, 0);
+    ResizeElsewhereAndTell(++size);
+    ++caller_;
+    Open(file_);
+    EXPECT_GE(Now() - before, ImposedSizes::kPatience);
+    EXPECT_THAT(kernel_.TakeNotifications(), Contains(Lengthened(size)));
+  }
+}
+
+class ImposedSize : public ::testing::Test {
+ protected:
+  static constexpr NodeId kNode = 7;
+  static constexpr uint32_t kThread = 100;
+
+  void Impose(uint64_t size, uint32_t thread = kThread) {
+    ImposedSizes::Call(sizes_, kNode, thread).Imposes(size);
+  }
+  bool HoldsUp(uint64_t size) {
+    const CancelScope no_waiting([] { return true; });
+    return Is(sizes_.AwaitTakenUnless(kNode, size), Code::kInterrupted);
+  }
+
+  ImposedSizes sizes_;
+};
+
+TEST_F(ImposedSize, HoldsUpEverySizeUntilItIsKnownAndThenOnlyOthers) {
+  {
+    ImposedSizes::Call call(sizes_, kNode, kThread);
+    call.Imposes(3);
+    sizes_.NoteDataEdit(kNode);  // From a mapping.
+    EXPECT_TRUE(HoldsUp(3));
+  }
+  EXPECT_FALSE(HoldsUp(3));
+  EXPECT_TRUE(HoldsUp(4));
+}
+
+TEST_F(ImposedSize, IsOverOnceItsCallerIsBack) {
+  Impose(3);
+  sizes_.NoteCaller(kNode, kThread + 1);
+  EXPECT_TRUE(HoldsUp(4));
+  sizes_.NoteCaller(kNode, kThread);
+  EXPECT_FALSE(HoldsUp(4));
+
+  Impose(3, /*thread=*/0);
+  sizes_.NoteCaller(kNode, 0);
+  EXPECT_TRUE(HoldsUp(4));
+}
+
+TEST_F(ImposedSize, IsOverAfterAWriteOrAnotherSuchCallThatFails) {
+  Impose(3);
+  sizes_.NoteDataEdit(kNode);
+  EXPECT_FALSE(HoldsUp(4));
+
+  Impose(3);
+  std::ignore = ImposedSizes::Call(sizes_, kNode, kThread + 1);
+  EXPECT_FALSE(HoldsUp(4));
+}
+
 TEST(SizeBounds, APushCountsOnlyAsFarAsNothingCutItMeanwhile) {
   SizeBounds size(3, 3);
   size.BeginPush(10);
