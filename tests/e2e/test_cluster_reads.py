@@ -104,6 +104,8 @@ def test_a_listing_is_made_once_for_all_nodes(serve, bucket, proxy):
     assert proxy.requests("list", "head") == []
 
 
+# If the owner is held up for two seconds, a replica rightly turns to the origin.
+@pytest.mark.alone
 def test_hot_data_gains_replicas_and_sheds_them_after(serve, bucket, proxy):
     data = content(STRIPE)
     bucket.put("hot", data)
@@ -121,7 +123,8 @@ def test_hot_data_gains_replicas_and_sheds_them_after(serve, bucket, proxy):
     assert cluster.total("extra_replicas") > 0
     wait_until(lambda: cluster.total("extra_replicas") == 0, "replicas to go", 120, poll=1)
     wait_until(lambda: cluster.total("used_bytes") < 1.5 * STRIPE, "their space to be free")
-    assert proxy.bytes_downloaded() == STRIPE, proxy.requests("get")
+    fetches = [f"{get.headers['range']} at {get.arrived:.2f}" for get in proxy.requests("get")]
+    assert proxy.bytes_downloaded() == STRIPE, "\n".join(fetches)
 
 
 def test_a_slow_peer_is_hedged(serve, model):
