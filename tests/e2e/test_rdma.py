@@ -139,8 +139,7 @@ def test_it_falls_back_to_tcp_in_mid_write_and_returns_when_healed(start):
 def test_a_read_outlives_the_worker_that_it_was_coming_from(start):
     cluster = start(*RDMA)
     wait_for_devices(cluster)
-    head = cluster.workers[0]
-    write_synced(cluster.mount(head, "/data") / "dirty", DATA)
+    write_synced(cluster.mount(cluster.workers[0], "/data") / "dirty", DATA)
     far = cluster.mount(None, "/data", "--rdma", "tcp:eth0")
 
     def received():
@@ -149,11 +148,20 @@ def test_a_read_outlives_the_worker_that_it_was_coming_from(start):
     wait_until(lambda: read_afresh(far / "dirty") and received(), "a payload by RDMA")
     for worker in cluster.workers:
         cluster.network.cap(worker.host, 4 * MIB)
-    before = transport(head)["rdma_sent_bytes"]
-    reading = in_background(lambda: read_afresh(far / "dirty"))
-    wait_until(lambda: transport(head)["rdma_sent_bytes"] > before, "the read to begin")
-    assert not reading.done()
-    head.kill()
+
+    def catch_a_read():
+        """Hedging chooses the worker, and one whose RDMA is resting sends a whole read by TCP."""
+        before = [(each, transport(each)["rdma_sent_bytes"]) for each in cluster.workers]
+        reading = in_background(lambda: read_afresh(far / "dirty"))
+        while not reading.done():
+            for worker, sent in before:
+                if transport(worker)["rdma_sent_bytes"] > sent and not reading.done():
+                    return reading, worker
+        assert reading.result() == DATA
+        return None
+
+    reading, source = wait_until(catch_a_read, "a read that comes by RDMA", timeout=90)
+    source.kill()
     assert reading.result(120) == DATA
 
 
